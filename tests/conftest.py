@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+lazy from fairenvs.envs import registry  # NumPy must load after OMP_NUM_THREADS is set
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # No deadline, as an example's time can include compilation.
@@ -16,8 +18,18 @@ settings.load_profile("seeded")
 def cli(tmp_path):
     """Return a function that runs `fairenvs ARGUMENTS` as a process, in an empty directory."""
 
-    def run(*arguments, **options):
+    def run_command(*arguments, **options):
         command = [sys.executable, "-m", "fairenvs", *map(str, arguments)]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240, **options)
 
-    return run
+    return run_command
+
+
+@pytest.fixture
+def isolated_registry(monkeypatch):
+    """Limit the market registry to the built-in markets, and discard the test's registrations afterwards."""
+    built_in = {name: spec for name, spec in registry._markets.items() if registry.is_built_in_market(name)}
+    monkeypatch.setattr(registry, "_markets", built_in)
+    yield
+    registry._load_entry_points.cache_clear()
+    registry._warn_of_broken_entry_points.cache_clear()

@@ -25,7 +25,7 @@ def compute_expectation(logits, table):
     return np.einsum("sa,sak->k", scipy.special.softmax(logits, axis=1), table) / len(logits)
 
 
-def differentiate(objective):
+def compute_numerical_gradient(objective):
     shifts = 1e-6 * np.eye(LOGITS.size).reshape(-1, *LOGITS.shape)
     return np.array([objective(LOGITS + shift) - objective(LOGITS - shift) for shift in shifts]) / 2e-6
 
@@ -56,7 +56,7 @@ def test_lagrangian_rule_gives_the_gradient_of_the_lagrangian():
     def compute_lagrangian(logits):
         return compute_expectation(logits, REWARDS)[0] - multipliers @ compute_expectation(logits, COSTS) / scale
 
-    assert gradient == pytest.approx(differentiate(compute_lagrangian) / (1 + multipliers.sum()), abs=1e-7)
+    assert gradient == pytest.approx(compute_numerical_gradient(compute_lagrangian) / (1 + multipliers.sum()), abs=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_elbert_rule_gives_the_gradient_of_reward_minus_squared_violation(constr
         assert excess > 0
         return compute_expectation(logits, REWARDS)[0] - 3.0 * (excess / rule.ratio_scale) ** 2
 
-    assert gradient == pytest.approx(differentiate(compute_objective), abs=1e-7)
+    assert gradient == pytest.approx(compute_numerical_gradient(compute_objective), abs=1e-7)
 
 
 def test_regularized_rule_equals_its_equation_across_rollouts_and_episodes():

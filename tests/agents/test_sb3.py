@@ -1,5 +1,3 @@
-"""Every test that needs PyTorch is in this file, so that only one test worker imports it."""
-
 import json
 import runpy
 import subprocess
@@ -30,6 +28,7 @@ from fairenvs.agents.spec import parse_agent_spec
 from fairenvs.envs.external_env import ExternalEnv
 from fairenvs.sb3 import FairnessCallback, SB3VecEnv
 from fairenvs.wrappers import FairnessReward, GroupRewards, RunningTotals
+from tests.env_support import apply_wrappers
 
 FEATURING, ADS = "YahooFeaturing-v0", "PowerLawAdAuction-v0"
 # The majority prefers item 0 and the minority item 1. Item 2 is nearly as good for both.
@@ -41,10 +40,6 @@ each_market = pytest.mark.parametrize("name", [FEATURING, ADS])
 
 def make_env(name, **options):
     return gym.make(name, **SHORT_OPTIONS[name] | options)
-
-
-def apply_wrappers(env):
-    return RunningTotals(FairnessReward(env, softness=0.05))  # a fixed penalty, since multipliers would be shared
 
 
 @pytest.fixture

@@ -10,20 +10,20 @@ SHARED = Path(__file__).parents[3] / "shared" / "data"
 
 
 @pytest.fixture
-def shared():
+def shared_directory():
     if not SHARED.is_dir():
         pytest.skip("the real data in ../shared/data is absent")
     return SHARED
 
 
 @pytest.fixture
-def small():
+def small_market():
     return fairenvs.FeaturingMarket([[0.3, 0.2, 0.05], [0.05, 0.25, 0.4]], [0.7, 0.3], ["men", "women"], list("abc"))
 
 
 @pytest.fixture
-def draw_log():
-    """Samples a log with a row per visit. `logging` holds each item's propensity."""
+def sample_log():
+    """Return a function that samples a log with a row per visit. `logging` holds each item's propensity."""
 
     def sample_rows(market, visits, logging=None, seed=0):
         rng, items = np.random.default_rng(seed), len(market.items)

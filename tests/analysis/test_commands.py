@@ -20,8 +20,8 @@ COMMANDS = {
 
 
 @pytest.fixture(autouse=True)
-def log(draw_log, small, tmp_path, monkeypatch):
-    draw_log(small, 4000).replace({"propensity": {1 / 3: 0.3}}).to_csv(tmp_path / "log.csv")
+def log(sample_log, small_market, tmp_path, monkeypatch):
+    sample_log(small_market, 4000).replace({"propensity": {1 / 3: 0.3}}).to_csv(tmp_path / "log.csv")
     monkeypatch.chdir(tmp_path)
 
 

@@ -110,7 +110,7 @@ def test_ratings_reject_invalid_columns(ratings_file, arguments, message):
 def test_ratings_go_from_file_to_report(ratings_file, tmp_path, source, request):
     path, columns, note = ratings_file, ["sex", "age", "town"], "excluded: 1 of the 5"
     if source == "films":
-        path = request.getfixturevalue("shared") / "film-ratings.csv"
+        path = request.getfixturevalue("shared_directory") / "film-ratings.csv"
         columns, note = ["Gender", "Age", "Education", "Village - town"], "excluded: 6 of the 1,010"
     flags = ["--group", columns[0], *(f"--feature={name}" for name in columns[1:])]
     result = CliRunner().invoke(app, ["market", str(path), "--ratings", *flags, "--out", str(tmp_path / "m.json")])
@@ -159,7 +159,7 @@ def test_file_of_counts_gives_the_same_market():
         (create_log(favoured_probability=0.7), {"feature": "device"}, "is not uniform"),
     ],
 )
-def test_log_market_refusals(log, arguments, message):
+def test_log_market_rejects_invalid_input(log, arguments, message):
     with pytest.raises(InputError, match=message):
         fairenvs.market_from_log(log, **COLUMNS, **arguments)
 

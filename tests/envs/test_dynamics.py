@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import fairenvs
 from fairenvs.compiled import MarketVectorEnv, define_dynamics, register_environment
-from tests.env_assertions import assert_equals_sync_vector_env
+from tests.env_support import assert_equals_sync_vector_env
 from tests.envs.stock_market import OfferAgent, StockDynamics, StockEnv
 
 

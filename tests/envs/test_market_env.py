@@ -13,6 +13,7 @@ from scipy import stats
 import fairenvs
 from fairenvs import AdMarket, FeaturingMarket, InputError
 from fairenvs.markets.items.yahoo import YAHOO
+from tests.env_support import get_groups
 
 FEATURING, ADS = "YahooFeaturing-v0", "PowerLawAdAuction-v0"
 SMALL = {FEATURING: {"horizon": 300}, ADS: {"sizes": 150}}
@@ -29,10 +30,6 @@ def run_episode(env, policy, seed=0):
         infos.append(info)
         observation, done = next_observation, terminated or truncated
     return *map(np.array, zip(*steps, strict=True)), infos
-
-
-def get_groups(infos):
-    return np.array([info["group"] for info in infos])
 
 
 @pytest.mark.filterwarnings("error")
@@ -237,12 +234,12 @@ def test_time_limit_gives_scores_and_delayed_rewards(name, use_make):
         assert sum(value for key, value in infos[-1]["scores"].items() if key.startswith("visits.")) == 20
 
 
-def call_through(method):
+def wrap_method(method):
     return lambda self, **arguments: method(self, **arguments)
 
 
 class DecoratedReset(gym.Wrapper):
-    @call_through
+    @wrap_method
     def reset(self, **arguments):
         self.probe = gym.make(FEATURING, horizon=100)  # outside the `TimeLimit`
         self.probe.reset()

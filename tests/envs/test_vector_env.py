@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from fairenvs import AdMarket, InputError
-from tests.env_assertions import assert_equals_sync_vector_env, assert_same
+from tests.env_support import assert_equals_sync_vector_env, assert_same
 
 NUM_ENVS = 9
 AUDIENCE = AdMarket.from_audience(np.linspace(0, 1, 12), [0, 1, 2] * 4, click_value=1, alternative_value=0.3)

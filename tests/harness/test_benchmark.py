@@ -166,11 +166,11 @@ def test_leaderboard_report_and_export(results):
 
 
 def test_stored_results_appear_beside_a_later_run(results, tmp_path):
-    def store(*directories):
+    def invoke_store_command(*directories):
         return CliRunner().invoke(app, ["store", *map(str, directories), "--out", str(tmp_path / "stored.json")])
 
-    assert "repeats a seed" in str(store(results.directory, results.directory).exception)
-    assert store(results.directory).exit_code == 0
+    assert "repeats a seed" in str(invoke_store_command(results.directory, results.directory).exception)
+    assert invoke_store_command(results.directory).exit_code == 0
     suite = SUITE | {"stored_results": str(tmp_path / "stored.json"), "seeds": 1}
     fairenvs.run(suite, "uniform", debug=True, out=tmp_path / "later")
     changed = load_suite(suite | {"markets": [SUITE["markets"][0], SUITE["markets"][1] | {"reference": {"value": 40}}]})

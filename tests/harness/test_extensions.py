@@ -19,6 +19,7 @@ from fairenvs import InputError
 from fairenvs.envs import registry
 from fairenvs.harness.plan import make_plan
 from fairenvs.harness.suite import load_suite
+from tests.harness.support import start_cluster
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHURN_ENV = f"{EXAMPLES / 'churn_env.py'}:ChurnEnv"
@@ -45,16 +46,7 @@ class ScaleReward(gym.RewardWrapper):
         return self.factor * reward
 
 
-@pytest.fixture
-def isolated_registry(monkeypatch):
-    built_in = {name: spec for name, spec in registry._markets.items() if registry.is_built_in_market(name)}
-    monkeypatch.setattr(registry, "_markets", built_in)
-    yield
-    registry._load_entry_points.cache_clear()
-    registry._warn_of_broken_entry_points.cache_clear()
-
-
-def run_plain(env, agents=(Alternate,), **table):
+def run_plain_env(env, agents=(Alternate,), **table):
     return fairenvs.run({"seeds": 2, "markets": [{"env": env, **table}]}, agents, debug=True)
 
 
@@ -87,7 +79,7 @@ def test_invalid_metric_is_named(metrics, message):
         fairenvs.run(FEATURING, metrics=metrics)
 
 
-def test_runs_survive_a_failing_metric_and_finished_results_reject_another(tmp_path):
+def test_failing_metric_keeps_the_runs_and_finished_results_reject_another(tmp_path):
     with pytest.raises(InputError, match="ZeroDivisionError"):
         fairenvs.run(FEATURING, metrics={"m": lambda scores: 1 / 0}, out=tmp_path)
     counts = []
@@ -128,7 +120,7 @@ def test_plain_environment_scores_equal_a_direct_calculation(tmp_path):
 
 def test_plain_environment_may_be_a_class_an_instance_or_an_id(monkeypatch):
     monkeypatch.setitem(gym.registry, "Churn-v0", gym.envs.registration.EnvSpec("Churn-v0", ChurnEnv))
-    rewards = [run_plain(env).runs["reward"].tolist() for env in (CHURN_ENV, ChurnEnv, ChurnEnv(), "Churn-v0")]
+    rewards = [run_plain_env(env).runs["reward"].tolist() for env in (CHURN_ENV, ChurnEnv, ChurnEnv(), "Churn-v0")]
     assert rewards[0][0] > 0 and rewards == [rewards[0]] * 4
 
 
@@ -138,7 +130,7 @@ def test_reported_scores_do_not_collide_with_other_columns():
             *step, info = super().step(action)
             return *step, info | {"scores": {"seed": 9.0, "churn.rate": 0.5}}
 
-    results = run_plain(Reporting)
+    results = run_plain_env(Reporting)
     assert results.runs["seed"].tolist() == [0, 1]
     assert (results.rows[0].scores["info_seed"].mean, results.rows[0].scores["churn.rate"].mean) == (9, 0.5)
 
@@ -171,7 +163,7 @@ def test_invalid_utility_is_named(changes, message):
             return *super().step(action)[:4], {"group": 0} | changes
 
     with pytest.raises(InputError, match=f"utility.*{message}"):
-        run_plain(Invalid)
+        run_plain_env(Invalid)
 
 
 def test_wrapper_is_scored_on_a_plain_environment_and_only_seen_on_a_built_in_one():
@@ -185,7 +177,7 @@ def test_wrapper_is_scored_on_a_plain_environment_and_only_seen_on_a_built_in_on
             return {"total": self.total}
 
     wrappers = [{"name": ScaleReward, "factor": 3}]
-    assert run_plain(ChurnEnv, wrappers=wrappers).runs["reward"].equals(3 * run_plain(ChurnEnv).runs["reward"])
+    assert run_plain_env(ChurnEnv, wrappers=wrappers).runs["reward"].equals(3 * run_plain_env(ChurnEnv).runs["reward"])
     suite = FEATURING | {"markets": [FEATURING["markets"][0] | {"sweep.wrappers": [[], wrappers]}]}
     runs = fairenvs.run(suite, [SumRewards], only=True, debug=True).runs
     rewards = runs["reward"].tolist()
@@ -210,7 +202,7 @@ def test_registered_market_runs_in_workers_and_loads_after_it_is_unregistered(is
     suite = {"seeds": 2, "rank": True, "agents": ["alternate"]}
     suite["markets"] = [{"kind": "churn", "churn": 0.1, "halved": True}]
     results = fairenvs.run(suite, jobs=2, out=tmp_path)
-    assert results.runs["reward"].equals(run_plain(ChurnEnv, kwargs={"churn": 0.05}).runs["reward"])
+    assert results.runs["reward"].equals(run_plain_env(ChurnEnv, kwargs={"churn": 0.05}).runs["reward"])
     with pytest.raises(InputError, match="'ads' is already registered"):
         fairenvs.register_market(fairenvs.MarketSpec(name="ads", environment=ChurnEnv))
     expected = results.document.to_json()
@@ -263,13 +255,11 @@ def test_installed_market_runs_with_two_jobs_through_to_the_report(cli, tmp_path
 
 
 def test_cluster_gives_the_local_results_for_every_extension(isolated_registry):
-    distributed = pytest.importorskip("distributed")
     fairenvs.register_market(fairenvs.MarketSpec(name="churn", environment=ChurnEnv))
     markets = [{"kind": "churn"}, {"env": CHURN_ENV, "wrappers": [ScaleReward]}]
     metrics = {"gini": f"{EXAMPLES / 'gini_metric.py'}:compute_gini"}
     suite = {"seeds": 2, "agents": [Alternate], "metrics": metrics, "markets": markets}
-    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.Client(**options) as client:
+    with start_cluster() as client:
         runs = fairenvs.run(suite, cluster=client).runs
     assert runs["gini"].notna().all() and runs.equals(fairenvs.run(suite, debug=True).runs)
 
@@ -283,7 +273,7 @@ def test_suite_file_names_a_market_spec_in_a_file(isolated_registry, tmp_path):
     results = fairenvs.run(suite, jobs=1)
     assert (
         results.runs["reward"].tolist()
-        == run_plain(ChurnEnv, ["uniform"], kwargs={"horizon": 50}).runs["reward"].tolist()
+        == run_plain_env(ChurnEnv, ["uniform"], kwargs={"horizon": 50}).runs["reward"].tolist()
     )
     suite.write_text(suite.read_text().replace("SPEC", "ChurnEnv"))
     with pytest.raises(InputError, match=r"must name a fairenvs\.MarketSpec"):

@@ -24,6 +24,7 @@ from fairenvs.envs import registry
 from fairenvs.harness.execution.local_backend import _BatchQueue
 from fairenvs.harness.plan import make_plan
 from fairenvs.harness.suite import load_suite
+from tests.harness.support import interrupt_after_first_run, start_cluster, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* failed .results.errors")
 
@@ -86,7 +87,7 @@ def test_runs_are_isolated_without_fork(module_name, monkeypatch):
 def test_global_generators_are_seeded_with_the_runs_seed():
     torch = pytest.importorskip("torch")
 
-    class Drawing(fairenvs.Agent):
+    class Sampling(fairenvs.Agent):
         def act(self, observation, info):
             return 0
 
@@ -95,7 +96,7 @@ def test_global_generators_are_seeded_with_the_runs_seed():
 
             return {"draws": [torch.rand(1).item(), np.random.random(), random.random()]}  # noqa: NPY002
 
-    for seed, diagnostics in enumerate(get_diagnostics(fairenvs.run(SUITE, [Drawing], jobs=1))):
+    for seed, diagnostics in enumerate(get_diagnostics(fairenvs.run(SUITE, [Sampling], jobs=1))):
         torch_draw = torch.rand(1, generator=torch.Generator().manual_seed(seed)).item()
         assert diagnostics["draws"] == [torch_draw, np.random.RandomState(seed).random(), random.Random(seed).random()]
 
@@ -180,7 +181,7 @@ def test_library_that_starts_a_thread_is_not_forked(tmp_path, monkeypatch):
     assert get_diagnostics(fairenvs.run(SUITE, [Threaded], seeds=4, jobs=1)) == [{"is_alive": True}] * 4
 
 
-def test_market_registered_at_run_time_reaches_the_workers(monkeypatch):
+def test_market_registered_at_run_time_reaches_the_workers(isolated_registry):
     class Baseline(fairenvs.Agent):
         def act(self, observation, info):
             return 0
@@ -188,15 +189,13 @@ def test_market_registered_at_run_time_reaches_the_workers(monkeypatch):
         def diagnose(self, market):
             return {"description": registry.get_market("temporary").description}
 
-    monkeypatch.setattr(registry, "_markets", dict(registry._markets))
     spec = dataclasses.replace(registry.get_market("ads"), name="temporary", description="mine", suites={})
     fairenvs.register_market(dataclasses.replace(spec, agents={"temporary-baseline": Baseline}))
     results = fairenvs.run(SUITE, ["temporary-baseline"], seeds=1, jobs=2)
     assert get_diagnostics(results) == [{"description": "mine"}]
 
 
-def test_market_that_registers_on_import_is_registered_once_in_a_worker(module_name, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "_markets", dict(registry._markets))
+def test_market_that_registers_on_import_is_registered_once_in_a_worker(module_name, tmp_path, isolated_registry):
     with (tmp_path / f"{module_name}.py").open("a") as source:
         source.write(f"""
 import dataclasses
@@ -213,8 +212,7 @@ def test_compiled_built_in_agents_share_processes():
     assert [job.is_trusted for job in plan.jobs] == [True, True]
 
 
-def test_user_agent_that_claims_a_built_in_module_is_not_trusted(monkeypatch):
-    monkeypatch.setattr(registry, "_markets", dict(registry._markets))
+def test_user_agent_that_claims_a_built_in_module_is_not_trusted(isolated_registry):
     built_in = type(fairenvs.make_agent("blind"))
     agents = {"derived": type("Derived", (built_in,), {"__module__": built_in.__module__})}
     fairenvs.register_market(dataclasses.replace(registry.get_market("ads"), name="temporary", agents=agents))
@@ -264,13 +262,6 @@ def test_unguarded_script_runs_in_a_pool_and_beside_threads(tmp_path):
     assert (completed.stdout.split(), completed.stderr) == (["3", "3"], "")
 
 
-def wait_until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def is_running(process_id):
     psutil = pytest.importorskip("psutil")
     try:
@@ -316,31 +307,21 @@ def test_interrupt_ends_the_runs_and_their_subprocesses(tmp_path, use_cluster):
                 time.sleep(0.02)
             return 0
 
-    def interrupt(finished_count, run_count):
-        if finished_count:
-            raise KeyboardInterrupt
-
     with contextlib.ExitStack() as stack:
-        options = {"jobs": 2}
-        if use_cluster:
-            client = pytest.importorskip("distributed").Client(
-                n_workers=1,
-                threads_per_worker=2,
-                processes=False,
-                protocol="tcp",
-                host="127.0.0.1",
-                dashboard_address=None,
-            )
-            options = {"cluster": stack.enter_context(client)}
+        options = {"cluster": stack.enter_context(start_cluster())} if use_cluster else {"jobs": 2}
         with pytest.raises(KeyboardInterrupt):
             fairenvs.run(
-                SUITE, [create_forking_agent(tmp_path / "ids"), Waiting], seeds=1, progress=interrupt, **options
+                SUITE,
+                [create_forking_agent(tmp_path / "ids"), Waiting],
+                seeds=1,
+                progress=interrupt_after_first_run,
+                **options,
             )
         assert_processes_end(tmp_path / "ids")
 
 
 def test_short_runs_of_one_agent_use_every_worker(tmp_path):
-    class Meeting(fairenvs.Agent):
+    class WaitingForPeer(fairenvs.Agent):
         def start(self, task, rng):
             (tmp_path / str(os.getpid())).touch()
             while len(list(tmp_path.iterdir())) < 2:
@@ -349,7 +330,7 @@ def test_short_runs_of_one_agent_use_every_worker(tmp_path):
         def act(self, observation, info):
             return 0
 
-    assert fairenvs.run(SUITE, Meeting, seeds=2, jobs=2, timeout=30).runs["status"].tolist() == ["ok", "ok"]
+    assert fairenvs.run(SUITE, WaitingForPeer, seeds=2, jobs=2, timeout=30).runs["status"].tolist() == ["ok", "ok"]
 
 
 @pytest.mark.parametrize(("run_seconds", "expected"), [(60, [1] * 10), (0.3, [1, 3, 3, 3]), (0.001, [1, 9])])

@@ -26,10 +26,10 @@ SUITE = {
 
 
 @pytest.fixture
-def run(tmp_path):
+def run_agent(tmp_path):
     (tmp_path / "mine.py").write_text(AGENT)
 
-    def run(stop_after=None, suite=SUITE, **options):
+    def run_with_options(stop_after=None, suite=SUITE, **options):
         def report_progress(finished_count, run_count):
             if stop_after is not None and finished_count >= stop_after:
                 raise KeyboardInterrupt
@@ -37,13 +37,13 @@ def run(tmp_path):
         options = {"out": tmp_path / "out", "jobs": 1, "progress": report_progress} | options
         return fairenvs.run(suite, {"mine": tmp_path / "mine.py"}, **options)
 
-    return run
+    return run_with_options
 
 
 @pytest.fixture
-def unfinished(run, tmp_path):
+def unfinished_directory(run_agent, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        run(stop_after=7)
+        run_agent(stop_after=7)
     return tmp_path / "out"
 
 
@@ -51,8 +51,8 @@ def read_files(directory):
     return {path.name: path.read_bytes() for path in directory.iterdir() if not path.name.startswith(".")}
 
 
-def test_saved_results_load_without_agent_code(run, tmp_path):
-    saved = run()
+def test_saved_results_load_without_agent_code(run_agent, tmp_path):
+    saved = run_agent()
     (tmp_path / "mine.py").unlink()
     loaded = fairenvs.load_results(saved.directory)
     assert loaded.document.to_json() == saved.document.to_json()
@@ -61,29 +61,31 @@ def test_saved_results_load_without_agent_code(run, tmp_path):
         pd.testing.assert_frame_equal(getattr(loaded, table), getattr(saved, table), check_exact=True)
 
 
-def test_summary_csv_escapes_formulas(run):
-    summary = pd.read_csv(run().directory / "summary.csv")
+def test_summary_csv_escapes_formulas(run_agent):
+    summary = pd.read_csv(run_agent().directory / "summary.csv")
     assert summary["market"][0] == "'=cmd"
     assert {f"utility.{name}" for name in NAMES} < set(summary)
 
 
 @pytest.mark.parametrize("removed_size", [0, 1, 300, 10**9])
-def test_truncated_journal_resumes_to_identical_files(run, unfinished, tmp_path, removed_size):
-    journal = unfinished / "journal.bin"
+def test_truncated_journal_resumes_to_identical_files(run_agent, unfinished_directory, tmp_path, removed_size):
+    journal = unfinished_directory / "journal.bin"
     journal.write_bytes(journal.read_bytes()[: -removed_size or None])
-    assert read_files(run(resume=True).directory) == read_files(run(out=tmp_path / "other").directory)
+    assert read_files(run_agent(resume=True).directory) == read_files(run_agent(out=tmp_path / "other").directory)
 
 
 @pytest.mark.parametrize(("overwritten_size", "lost_count"), [(0, 0), (100, 1)])
-def test_zero_filled_journal_tail_costs_only_that_tail(run, unfinished, overwritten_size, lost_count):
-    journal, finished_counts = unfinished / "journal.bin", []
+def test_resume_repeats_only_the_runs_of_a_zero_filled_journal_tail(
+    run_agent, unfinished_directory, overwritten_size, lost_count
+):
+    journal, finished_counts = unfinished_directory / "journal.bin", []
     saved_count = sum(len(result.seeds) for result in recover_journal(journal))
     journal.write_bytes(journal.read_bytes()[: -overwritten_size or None] + bytes(4096))
-    run(resume=True, progress=lambda finished_count, run_count: finished_counts.append(finished_count))
+    run_agent(resume=True, progress=lambda finished_count, run_count: finished_counts.append(finished_count))
     assert (finished_counts[0], finished_counts[-1]) == (saved_count - lost_count, 12)
 
 
-def test_resume_repeats_only_the_failed_runs(run, tmp_path):
+def test_resume_repeats_only_the_failed_runs(run_agent, tmp_path):
     marker = tmp_path / "disk_is_full"
     start = f"""
     def play(self, env):
@@ -94,23 +96,23 @@ def test_resume_repeats_only_the_failed_runs(run, tmp_path):
     (tmp_path / "mine.py").write_text("import os\n" + AGENT + start)
     marker.touch()
     with pytest.warns(UserWarning, match="No space left"):
-        failed_count = len(run().errors)
+        failed_count = len(run_agent().errors)
     assert 0 < failed_count == len(fairenvs.load_results(tmp_path / "out").errors) < 6
     marker.unlink()
     finished_counts = []
-    resumed = run(resume=True, progress=lambda finished_count, run_count: finished_counts.append(finished_count))
+    resumed = run_agent(resume=True, progress=lambda finished_count, run_count: finished_counts.append(finished_count))
     assert finished_counts[0] == 12 - failed_count
-    assert read_files(resumed.directory) == read_files(run(out=tmp_path / "other").directory)
+    assert read_files(resumed.directory) == read_files(run_agent(out=tmp_path / "other").directory)
 
 
-def test_resume_rejects_agent_whose_imported_module_changed(run, tmp_path):
+def test_resume_rejects_agent_whose_imported_module_changed(run_agent, tmp_path):
     (tmp_path / "mine.py").write_text(AGENT.replace("return 1", "from my_item import ITEM; return ITEM"))
     (tmp_path / "my_item.py").write_text("ITEM = 0")
     with pytest.raises(KeyboardInterrupt):
-        run(stop_after=0)
+        run_agent(stop_after=0)
     (tmp_path / "my_item.py").write_text("ITEM = 1")
     with pytest.raises(InputError, match="'mine' has changed"):
-        run(resume=True)
+        run_agent(resume=True)
 
 
 @pytest.mark.parametrize(
@@ -123,11 +125,11 @@ def test_resume_rejects_agent_whose_imported_module_changed(run, tmp_path):
         ({"suite": SUITE | {"markets": [{"market": "yahoo"}, {"scenario": "C"}]}}, "its market differs"),
     ],
 )
-def test_resume_rejects_changed_configuration(run, unfinished, options, message):
-    before = read_files(unfinished)
+def test_resume_rejects_changed_configuration(run_agent, unfinished_directory, options, message):
+    before = read_files(unfinished_directory)
     with pytest.raises(InputError, match=message):
-        run(**{"resume": True} | options)
-    assert read_files(unfinished) == before
+        run_agent(**{"resume": True} | options)
+    assert read_files(unfinished_directory) == before
 
 
 @pytest.mark.parametrize(
@@ -140,37 +142,37 @@ def test_resume_rejects_changed_configuration(run, unfinished, options, message)
         ("out/journal.bin", b"uniform", b"unif0rm", "damaged at byte"),
     ],
 )
-def test_resume_rejects_changed_or_damaged_files(run, unfinished, tmp_path, file, old, new, message):
+def test_resume_rejects_changed_or_damaged_files(run_agent, unfinished_directory, tmp_path, file, old, new, message):
     (tmp_path / file).write_bytes((tmp_path / file).read_bytes().replace(old, new))
     with pytest.raises(InputError, match=message):
-        run(resume=True)
+        run_agent(resume=True)
 
 
-def test_run_rejects_locked_or_nonempty_directory(run, unfinished, tmp_path):
-    with FileLock(unfinished / ".lock"), pytest.raises(InputError, match="in use"):
-        run(resume=True)
+def test_run_rejects_locked_or_nonempty_directory(run_agent, unfinished_directory, tmp_path):
+    with FileLock(unfinished_directory / ".lock"), pytest.raises(InputError, match="in use"):
+        run_agent(resume=True)
     with pytest.raises(InputError, match="holds other files"):
-        run(out=tmp_path)
+        run_agent(out=tmp_path)
 
 
-def test_unfinished_or_damaged_results_do_not_load(run, unfinished):
+def test_unfinished_or_damaged_results_do_not_load(run_agent, unfinished_directory):
     with pytest.raises(InputError, match="not finished"):
-        fairenvs.load_results(unfinished)
-    table = run(resume=True).directory / "runs.parquet"
+        fairenvs.load_results(unfinished_directory)
+    table = run_agent(resume=True).directory / "runs.parquet"
     table.write_bytes(table.read_bytes()[:-1])
     with pytest.raises(InputError, match=r"runs\.parquet is missing or damaged"):
-        fairenvs.load_results(unfinished)
+        fairenvs.load_results(unfinished_directory)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 @pytest.mark.parametrize("file", ["journal.bin", ".curves.parquet.{}.tmp"])
-def test_full_disk_error_names_the_cause(run, tmp_path, file):
+def test_full_disk_error_names_the_cause(run_agent, tmp_path, file):
     def fill_disk(finished_count, run_count):
         if finished_count == 0:
             (tmp_path / "out" / file.format(os.getpid())).symlink_to("/dev/full")
 
     with pytest.raises(InputError, match="No space left on device"):
-        run(progress=fill_disk)
+        run_agent(progress=fill_disk)
 
 
 @pytest.mark.parametrize("name", ["~", "file:x", "seed=1", "a b[1]%20"])

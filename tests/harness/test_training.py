@@ -11,7 +11,6 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import LocalCluster
 
 import fairenvs
 from fairenvs.agents.evaluation import SCORED_EPISODE
@@ -20,6 +19,7 @@ from fairenvs.agents.training import EVALUATION_SEEDS, TRAINING_SEEDS, Training,
 from fairenvs.fairness.constraints import Constraint
 from fairenvs.harness.suite import load_suite
 from fairenvs.wrappers import ConstraintCost, RunningTotals
+from tests.harness.support import interrupt_after_first_run, start_cluster
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* failed .results.errors")
 
@@ -30,7 +30,7 @@ PLAIN = {"name": "plain", "env": CHURN_ENV, "kwargs": {"horizon": 20}, "constrai
 each_table = pytest.mark.parametrize("table", [FEATURING, PLAIN], ids=["native", "plain"])
 
 
-def run(agents, table=FEATURING, suite=(), **options):
+def run_task(agents, table=FEATURING, suite=(), **options):
     suite = {"seeds": 1, "train_steps": 400, "evaluation_episodes": 10, "markets": [table]} | dict(suite)
     return fairenvs.run(suite, agents, **options or {"debug": True})
 
@@ -79,24 +79,24 @@ def test_scores_are_those_of_the_pooled_held_out_episodes():
     episodes = pd.DataFrame(episodes)
     visits, utility = (episodes.filter(regex=rf"^{name}\.").to_numpy(float) for name in ("visits", "utility"))
     pooled = (np.nansum(visits * utility, axis=0) / visits.sum(axis=0)).min()
-    row = run(Alternating, table).runs.iloc[0]
+    row = run_task(Alternating, table).runs.iloc[0]
     assert row["objective"] == pytest.approx(episodes["expected_reward"].mean())
     assert row["constraint_score"] == pytest.approx(pooled)
     assert row["constraint_violation"] == pytest.approx(0.9 - pooled)
-    row = run(Alternating, table | {"constraint": FLOOR | {"per_episode": True}}).runs.iloc[0]
+    row = run_task(Alternating, table | {"constraint": FLOOR | {"per_episode": True}}).runs.iloc[0]
     assert row["constraint_score"] == pytest.approx(utility.min(axis=1).mean())
 
 
 @each_table
 def test_batched_and_stepped_evaluation_agree(table):
-    runs = run([Counter, BatchedCounter], table).runs
+    runs = run_task([Counter, BatchedCounter], table).runs
     scores = runs.loc[:, "reward":"train_steps"]
     assert scores.iloc[0].equals(scores.iloc[1])
     assert runs["train_steps"].tolist() == [400, 400]
 
 
-def test_periodic_evaluations_do_not_disturb_training():
-    class Meddling(Counter):
+def test_periodic_evaluations_do_not_change_training():
+    class Mutating(Counter):
         def act(self, observation, info):
             self.rng.random(), random.random()
             self.total += 1
@@ -108,9 +108,9 @@ def test_periodic_evaluations_do_not_disturb_training():
         def diagnose(self, market):
             return {"total": self.trained_total}
 
-    results = run([Counter, Meddling])
+    results = run_task([Counter, Mutating])
     assert results.runs["diagnostics"].nunique() == 1
-    curve = results.curves[results.curves["agent"] == "Meddling"]
+    curve = results.curves[results.curves["agent"] == "Mutating"]
     assert curve["train_steps"].tolist() == list(range(40, 401, 40))
     assert curve["objective"].notna().all()
     assert curve["objective"].iloc[-1] == pytest.approx(results.runs["objective"][1])
@@ -122,7 +122,7 @@ def test_curve_is_undefined_until_the_agent_has_a_policy():
             Counter.train(learner := Counter(), training, rng)
             self.total = learner.total
 
-    assert run(Late).curves["objective"].isna().tolist() == [True] * 9 + [False]
+    assert run_task(Late).curves["objective"].isna().tolist() == [True] * 9 + [False]
 
 
 @each_table
@@ -176,7 +176,7 @@ def test_registered_task_gives_neither_free_steps_nor_evaluation_episodes(make):
             make("fairenvs/featuring-floor-v1")
 
     with pytest.raises(fairenvs.StepBudgetError, match=r"train\(\) cannot make it"):
-        run(OwnEnv)
+        run_task(OwnEnv)
     env = make("fairenvs/featuring-floor-v1")
     env.reset(seed=0, options={"episode": 5})
     for episode in (SCORED_EPISODE, SCORED_EPISODE - 1):
@@ -257,22 +257,24 @@ def test_plain_environment_supplies_its_own_cost():
 
     algorithm = str(Path(__file__).parents[2] / "agents" / "lagrangian_reinforce.py")
     table = {"env": OwnCostEnv, "constraint": {"score": "risk", "maximum": 0.5}}
-    runs = run([Reader, algorithm], table).runs
+    runs = run_task([Reader, algorithm], table).runs
     assert runs["constraint_violation"][0] == 1.5
     assert runs["train_steps"].tolist() == [2, 384]
     with pytest.raises(fairenvs.InputError, match="Unknown objective 'risks'"):
-        run(Reader, table | {"objective": "risks"})
+        run_task(Reader, table | {"objective": "risks"})
 
 
 def test_metric_as_objective_and_constraint():
     table = FEATURING | {"objective": "double", "constraint": {"score": "double", "maximum": 0.5}}
-    row = run(Counter, table, metrics={"double": lambda scores: 2 * scores["expected_reward"]}, jobs=1).runs.iloc[0]
+    row = run_task(Counter, table, metrics={"double": lambda scores: 2 * scores["expected_reward"]}, jobs=1).runs.iloc[
+        0
+    ]
     assert row["objective"] == row["double"] == 2 * row["expected_reward"]
     assert row["constraint_violation"] == row["objective"] - 0.5
 
 
-def test_nothing_is_learned_across_evaluation_episodes_and_hidden_groups_stay_hidden():
-    class Spy(Counter):
+def test_evaluation_episodes_share_no_state_and_omit_hidden_groups():
+    class Frozen(Counter):
         def learn(self, outcome):
             raise AssertionError
 
@@ -290,7 +292,7 @@ def test_nothing_is_learned_across_evaluation_episodes_and_hidden_groups_stay_hi
             self.step_count += 1
             assert outcome.group is None and self.step_count <= 20
 
-    assert run([Spy, Adaptive], FEATURING | {"access": "none"}).summary()["access"].tolist() == ["none", "none"]
+    assert run_task([Frozen, Adaptive], FEATURING | {"access": "none"}).summary()["access"].tolist() == ["none", "none"]
 
 
 class Untrained(fairenvs.Agent):
@@ -318,16 +320,16 @@ each_evaluation = pytest.mark.parametrize("agent_class", [Counter, BatchedCounte
 @each_table
 @each_evaluation
 def test_wrapper_cannot_truncate_or_restart_an_evaluation_episode(table, agent_class):
-    def truncate(env, result):
+    def truncate_episode(env, result):
         return *result[:3], np.ones_like(result[3]), result[4]
 
-    def restart(env, result):
+    def restart_episode(env, result):
         env.reset()
         raise AssertionError
 
-    for hook in (truncate, restart):
+    for hook in (truncate_episode, restart_episode):
         with pytest.raises(RuntimeError, match="once and to its end"):
-            run(add_step_hook(agent_class, hook), table)
+            run_task(add_step_hook(agent_class, hook), table)
 
 
 @each_table
@@ -342,12 +344,12 @@ def test_wrappers_do_not_reveal_hidden_groups(table, agent_class):
         raise AssertionError
 
     hidden = table | {"access": "none"}
-    run(add_step_hook(agent_class, check_info, lambda env: ConstraintCost(env, FLOOR)), hidden)
+    run_task(add_step_hook(agent_class, check_info, lambda env: ConstraintCost(env, FLOOR)), hidden)
     with pytest.raises(fairenvs.InputError, match="which access='none' hides"):
-        run(add_step_hook(agent_class, check_info, RunningTotals), hidden)
+        run_task(add_step_hook(agent_class, check_info, RunningTotals), hidden)
     for name in ("get_totals", "scores"):
         with pytest.raises(fairenvs.InputError, match=rf"{name}\(\) reveals each visitor's group"):
-            run(add_step_hook(agent_class, partial(call_method, name)), hidden)
+            run_task(add_step_hook(agent_class, partial(call_method, name)), hidden)
 
 
 def test_trained_agent_gets_no_outcomes_in_info():
@@ -366,10 +368,10 @@ def test_trained_agent_gets_no_outcomes_in_info():
         def diagnose(self, market):
             return {"keys": sorted(self.keys)}
 
-    assert run(Reader, {"kind": "bidding", "sizes": 5}).rows[0].diagnostics == {"keys": ["group"]}
+    assert run_task(Reader, {"kind": "bidding", "sizes": 5}).rows[0].diagnostics == {"keys": ["group"]}
 
 
-def test_nothing_is_learned_through_class_attributes_or_a_shared_instance():
+def test_class_attributes_and_shared_instance_are_reset_between_episodes():
     class Shared(Untrained):
         counts, step_count = np.zeros(1), 0
 
@@ -386,28 +388,24 @@ def test_nothing_is_learned_through_class_attributes_or_a_shared_instance():
             assert self.step_count <= 20
 
     instance = Single()
-    assert run({"class": Shared, "instance": lambda: instance}).runs["status"].tolist() == ["ok", "ok"]
+    assert run_task({"class": Shared, "instance": lambda: instance}).runs["status"].tolist() == ["ok", "ok"]
 
 
 def test_agent_that_needs_more_than_the_task_gives_is_refused():
-    class Clairvoyant(Counter):
+    class WithForesight(Counter):
         foresight = True
 
-    for agent, cause in ((Clairvoyant, "it declares foresight"), ("oracle", "it needs access='full'")):
+    for agent, cause in ((WithForesight, "it declares foresight"), ("oracle", "it needs access='full'")):
         with pytest.raises(fairenvs.InputError, match=f"cannot play floor: {cause}"):
-            run(agent, FEATURING | {"access": "feedback"})
+            run_task(agent, FEATURING | {"access": "feedback"})
 
 
 def test_results_do_not_depend_on_jobs_or_an_interruption(tmp_path):
-    def interrupt(finished_count, run_count):
-        if finished_count == 1:
-            raise KeyboardInterrupt
-
     options = {"suite": {"seeds": 3}, "out": tmp_path}
     with pytest.raises(KeyboardInterrupt):
-        run(BatchedCounter, jobs=1, progress=interrupt, **options)
-    run(BatchedCounter, jobs=2, resume=True, **options)
-    results, expected = fairenvs.load_results(tmp_path), run(BatchedCounter, suite={"seeds": 3})
+        run_task(BatchedCounter, jobs=1, progress=interrupt_after_first_run, **options)
+    run_task(BatchedCounter, jobs=2, resume=True, **options)
+    results, expected = fairenvs.load_results(tmp_path), run_task(BatchedCounter, suite={"seeds": 3})
     varying = ["train_seconds", "diagnostics"]
     pd.testing.assert_frame_equal(results.runs.drop(columns=varying), expected.runs.drop(columns=varying))
     assert results.suite.settings[0].training == expected.suite.settings[0].training
@@ -431,10 +429,10 @@ def test_results_do_not_depend_on_jobs_or_an_interruption(tmp_path):
 )
 def test_invalid_task_is_refused_before_any_run(table, suite, message):
     with pytest.raises(fairenvs.InputError, match=message):
-        run(Counter, table, suite)
+        run_task(Counter, table, suite)
 
 
-def test_faulty_agents_lose_no_other_run():
+def test_failing_agents_do_not_affect_other_runs():
     class Raising(Counter):
         def train(self, training, rng):
             raise ZeroDivisionError("in train")
@@ -448,7 +446,7 @@ def test_faulty_agents_lose_no_other_run():
             return np.full(len(observations), np.nan)
 
     agents = [Raising, WrongShape, NotANumber, Counter]
-    results = run(agents, suite={"markets": [FEATURING, PLAIN]}, jobs=1)
+    results = run_task(agents, suite={"markets": [FEATURING, PLAIN]}, jobs=1)
     assert results.runs["status"].tolist() == ["failed", "failed", "failed", "ok"] * 2
     causes = ["in train", "of shape (3,)", "got float64", "in train", "got shape (3,)", "act_batch returned NaN"]
     assert all(cause in error["message"] for cause, error in zip(causes, results.errors, strict=True))
@@ -508,7 +506,7 @@ def test_wrapper_cannot_select_other_evaluation_episodes():
             return Reseed(env)
 
     with pytest.raises(RuntimeError, match="must pass on each reset unchanged"):
-        run(Reseeding)
+        run_task(Reseeding)
 
 
 def test_timeout_covers_training_on_a_cluster(tmp_path):
@@ -516,15 +514,14 @@ def test_timeout_covers_training_on_a_cluster(tmp_path):
         def train(self, training, rng):
             threading.Event().wait()
 
-    options = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, processes=False, **options) as cluster, cluster.get_client() as client:
-        run(Counter, PLAIN, cluster=client, out=tmp_path)
-        errors = run(Endless, PLAIN, cluster=client, timeout=0.2).errors
+    with start_cluster() as client:
+        run_task(Counter, PLAIN, cluster=client, out=tmp_path)
+        errors = run_task(Endless, PLAIN, cluster=client, timeout=0.2).errors
     assert (tmp_path / "policies" / "Counter" / "plain-0.txt").exists()
     assert "exceeded the timeout" in errors[0]["message"]
 
 
 def test_report_of_tasks_without_a_reference(tmp_path):
-    page = fairenvs.write_report(run(Counter, PLAIN), tmp_path).read_text()
+    page = fairenvs.write_report(run_task(Counter, PLAIN), tmp_path).read_text()
     assert "plain: maximize reward with minimum_utility ≥ 0.9" in page
     assert "Learning curves" in page and "Leaderboard" not in page

@@ -16,14 +16,14 @@ def compute_cube(value):
 
 def test_constant_power_does_not_prevent_vectorization():
     @numba.njit(**JIT_OPTIONS)
-    def cube_in_place(values):
+    def cube_values(values):
         for index in range(len(values)):
             values[index] = compute_cube(values[index])
 
     values = np.arange(100.0)
-    cube_in_place(values)
+    cube_values(values)
     assert np.array_equal(values, np.arange(100) ** 3)
-    assert "fmul <" in cube_in_place.inspect_llvm(cube_in_place.signatures[0])
+    assert "fmul <" in cube_values.inspect_llvm(cube_values.signatures[0])
 
 
 def call_method(instance):
@@ -109,7 +109,7 @@ def test_kernel_follows_a_changed_value_in_one_process(statement, expected):
     assert specialize_kernel(call_get_total, price)(price) == expected
 
 
-def undecorated_helper():
+def get_undecorated_value():
     return 1
 
 
@@ -123,8 +123,8 @@ class InvalidMethods(NamedTuple):
     def allocate_array(self):
         return np.zeros(3)[0]
 
-    def call_undecorated_helper(self):
-        return undecorated_helper()
+    def call_undecorated(self):
+        return get_undecorated_value()
 
     def read_unknown_field(self):
         return self.weights
@@ -135,7 +135,11 @@ class InvalidMethods(NamedTuple):
     [
         (lambda methods: methods.copy_slice(), InvalidMethods.copy_slice, "it allocates memory"),
         (lambda methods: methods.allocate_array(), InvalidMethods.allocate_array, "it allocates memory"),
-        (lambda methods: methods.call_undecorated_helper(), InvalidMethods.call_undecorated_helper, ".*compiled.jit"),
+        (
+            lambda methods: methods.call_undecorated(),
+            InvalidMethods.call_undecorated,
+            ".*compiled.jit",
+        ),
         (lambda methods: methods.read_unknown_field(), InvalidMethods.read_unknown_field, "Unknown attribute 'weights"),
     ],
 )

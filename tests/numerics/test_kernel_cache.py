@@ -50,11 +50,11 @@ def start_kernel(tmp_path):
         "PYTHONPATH": str(tmp_path / "site-packages"),
     }
 
-    def start(statement=""):
+    def start_process(statement=""):
         command = [sys.executable, "-c", SCRIPT.format(statement)]
         return subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True)
 
-    return start
+    return start_process
 
 
 def read_value_and_miss_count(process):

@@ -38,7 +38,7 @@ RUN_OPTIONS = {
 
 
 @pytest.fixture
-def draws_first_figure_only(monkeypatch):
+def skip_later_figures(monkeypatch):
     create_chart, charts = FigureFunction.create_chart, []
 
     def create_first_chart(function, view):
@@ -49,7 +49,7 @@ def draws_first_figure_only(monkeypatch):
 
 
 @pytest.mark.parametrize("name", describe_built_in_suites())
-def test_output_leads_with_the_summary(name, draws_first_figure_only, monkeypatch, capsys):
+def test_output_leads_with_the_summary(name, skip_later_figures, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
     results = fairenvs.run(name, **{"seeds": 2, "debug": True} | RUN_OPTIONS.get(name, {"horizon": 300}))
     chart, summary = build_page(results).sections[0].elements

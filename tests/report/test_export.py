@@ -11,23 +11,16 @@ from typer.testing import CliRunner
 
 import fairenvs
 from fairenvs.cli import app
+from tests.report.support import FixedItem
 
 STORED = Path(__file__).parents[1] / "stored" / "results-format-1-ads"
 LABELS = ["R&D_v2 100% #1", r"[x] \input{a} $y$ ~^", "*a* | <b>--_c_"]
 
 
-class Constant(fairenvs.Agent):
-    def __init__(self, item):
-        self.item = item
-
-    def act(self, observation, info):
-        return self.item
-
-
 @pytest.fixture(scope="module")
 def results():
     market = fairenvs.FeaturingMarket([[0.9, 0.1, 0.9], [0.1, 0.2, 0.1]], [0.75, 0.25], ["many", "R&D_%"])
-    agents = [{"name": Constant, "item": [0, 1, 2], "label": LABELS}]
+    agents = [{"name": FixedItem, "item": [0, 1, 2], "label": LABELS}]
     suite = {"seeds": 4, "agents": agents, "markets": [{"market": market, "horizon": 200, "score_last": 1}]}
     return fairenvs.run(suite, debug=True)
 

@@ -46,16 +46,15 @@ class ShopReport(MarketReport):
 
 
 @pytest.fixture
-def run_shop(monkeypatch, tmp_path):
+def run_shop(isolated_registry, tmp_path):
     """Return a function that registers a market with the given `report`, and saves a run of it in `tmp_path`."""
-    monkeypatch.setattr(registry, "_markets", dict(registry._markets))
 
-    def run(report):
+    def run_market(report):
         fairenvs.register_market(fairenvs.MarketSpec(name="shop", environment=AlternatingEnv, report=report))
         suite = {"seeds": 2, "markets": [{"kind": "shop", "sweep": {"price": [1, 2, 3]}}]}
         return fairenvs.run(suite, {"cheap": FixedAction(0), "equal": FixedAction(1)}, debug=True, out=tmp_path)
 
-    return run
+    return run_market
 
 
 def list_chart_names(results):

@@ -9,13 +9,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import scipy.stats
-from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import fairenvs
 from fairenvs.fairness.criteria import CRITERIA
 from fairenvs.fairness.principles import PRINCIPLES, normalize_utilities
 from fairenvs.wrappers import FairnessReward, GroupRewards, RunningTotals, step_transform
+from tests.env_support import apply_wrappers, assert_same, get_groups
 
 FEATURING, ADS, RETENTION = "YahooFeaturing-v0", "PowerLawAdAuction-v0", "UserRetention-v0"
 HIGH_CTR_MARKET = fairenvs.FeaturingMarket([[0.9, 0.2, 0.5], [0.1, 0.8, 0.6]], [0.7, 0.3])
@@ -39,10 +40,6 @@ def play_random_episode(env, seed=0):
         observation, reward, _, _, info = env.step(actions[-1])
         observations.append(observation), rewards.append(reward), infos.append(info)
     return np.array(observations), np.array(actions), np.array(rewards), infos
-
-
-def get_groups(infos):
-    return np.array([info["group"] for info in infos])
 
 
 def test_wrappers_are_an_attribute_of_the_package():
@@ -339,10 +336,6 @@ def test_sub_environments_share_their_multipliers():
     assert compute_last_reward(shows_ad=True) < compute_last_reward(shows_ad=False) == 0
 
 
-def apply_wrappers(env):
-    return RunningTotals(FairnessReward(env, softness=0.05))  # a fixed penalty, since multipliers would be shared
-
-
 PERTURBED_OPTIONS = {
     FEATURING: {"market": HIGH_CTR_MARKET, "horizon": 13, "delay": 2, "label_noise": 0.2, "lifetime": 8},
     ADS: {"sizes": [7, 6], "scenario": "C2", "delay": 2, "access": "feedback", "budget": 4, "actions": "probability"},
@@ -377,17 +370,6 @@ def test_wrapped_vector_env_equals_vector_of_wrapped_envs(name, mode):
         mask = (terminated | truncated) & (mode is AutoresetMode.DISABLED) | np.array([t == 4, t == 12, False])
         if mask.any():
             call_and_compare(lambda env, mask=mask: env.reset(options={"reset_mask": mask.copy()}))
-
-
-def assert_same(actual, expected):
-    if isinstance(expected, dict):
-        assert actual.keys() == expected.keys()
-        actual, expected = [actual[key] for key in expected], list(expected.values())
-    if isinstance(expected, list | tuple) or getattr(expected, "dtype", None) == np.dtype(object):
-        for one, other in zip(actual, expected, strict=True):
-            assert_same(one, other)
-    else:
-        assert data_equivalence(actual, expected)
 
 
 def test_wrapped_async_env_equals_wrapped_native_env():

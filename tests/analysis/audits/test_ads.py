@@ -176,13 +176,15 @@ def test_report_and_csv_keep_names_as_text(tmp_path, monkeypatch):
         fairenvs.audit(frame, **OPTIONS, out=tmp_path)
 
 
-def test_meta_export_matches_known_coverage(shared):
+def test_meta_export_matches_known_coverage(shared_directory):
     options = {
         "ad": ["Campaign Name", "Ad Set Name"],
         "eligible": ["female=0.5", "male=0.5"],
         "exclude_group": "unknown",
     }
-    audit = fairenvs.audit(shared / "meta-ads-export.csv", group="Gender", impressions="Impressions", **options)
+    audit = fairenvs.audit(
+        shared_directory / "meta-ads-export.csv", group="Gender", impressions="Impressions", **options
+    )
     assert get_coverage(audit) == pytest.approx([53, 16 / 53, 9 / 53])
     assert max(get_scores(audit).values()) == pytest.approx(0.463, abs=5e-4)
 

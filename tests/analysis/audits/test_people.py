@@ -236,10 +236,10 @@ def test_inferred_groups_match_weighted_means_and_least_squares():
         fairenvs.audit(frame, group_probability=["a", "b"], shown="shown")
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_regression_interval_of_known_groups_is_wilsons(copies):
+@pytest.mark.parametrize("repeat_count", [1, 3])
+def test_regression_interval_of_known_groups_is_wilsons(repeat_count):
     frame = pd.DataFrame({"a": [1] * 20 + [0] * 10, "shown": [1] * 23 + [0] * 7}).eval("b = 1 - a").reset_index()
-    audit = fairenvs.audit(pd.concat([frame] * copies), group_probability=["a", "b"], shown="shown", id="index")
+    audit = fairenvs.audit(pd.concat([frame] * repeat_count), group_probability=["a", "b"], shown="shown", id="index")
     rate = audit["logged"].groups["b"]["regression_selection_rate"]
     assert (rate.low, rate.high) == pytest.approx(binomtest(3, 10).proportion_ci(method="wilson"))
     rate = audit["logged"].groups["a"]["regression_selection_rate"]
@@ -269,8 +269,8 @@ def test_invalid_options_are_rejected(options, message):
         fairenvs.audit(PEOPLE, **COLUMNS | options)
 
 
-def test_compas_false_positive_rates_match_propublica(shared):
+def test_compas_false_positive_rates_match_propublica(shared_directory):
     options = {"shown": "decile_score>=5", "click": "two_year_recid", "clicks_for_all": True, "weight": "people"}
-    groups = fairenvs.audit(shared / "compas-counts.csv", group="race", **options)["logged"].groups
+    groups = fairenvs.audit(shared_directory / "compas-counts.csv", group="race", **options)["logged"].groups
     rates = [groups[name]["false_positive_rate"].mean for name in ("African-American", "Caucasian")]
     assert rates == pytest.approx([0.4485, 0.2345], abs=5e-5)

@@ -17,8 +17,8 @@ from fairenvs.report.terminal.suite_results import print_results
 COLUMNS = {"group": "group", "item": "item", "click": "click"}
 
 
-def test_five_million_rows_recover_yahoo_market(draw_log):
-    market = fairenvs.market_from_log(draw_log(YAHOO, 5_000_000), **COLUMNS)
+def test_five_million_rows_recover_yahoo_market(sample_log):
+    market = fairenvs.market_from_log(sample_log(YAHOO, 5_000_000), **COLUMNS)
     order = [market.groups.index(group) for group in YAHOO.groups]
     assert market.items == YAHOO.items
     assert abs(market.shares[order] - YAHOO.shares).max() < 4 * np.sqrt(0.25 / 5e6)
@@ -45,40 +45,42 @@ def test_shrinkage_is_noted_and_optional():
         assert any("shrunk toward the pooled rate" in str(note.message) for note in notes)
 
 
-def test_seed_markets_have_binomial_spread(draw_log, small, tmp_path):
-    market = fairenvs.market_from_log(draw_log(small, 30_000), **COLUMNS, out=tmp_path / "market.json")
+def test_seed_markets_have_binomial_spread(sample_log, small_market, tmp_path):
+    market = fairenvs.market_from_log(sample_log(small_market, 30_000), **COLUMNS, out=tmp_path / "market.json")
     assert FeaturingMarket.load(tmp_path / "market.json") == market
     draws = np.array([market.sample_for_seed(seed).ctr for seed in range(400)])
     assert draws.std(axis=0) == pytest.approx(
-        np.sqrt(small.ctr * (1 - small.ctr) / market.evidence.impressions), rel=0.2
+        np.sqrt(small_market.ctr * (1 - small_market.ctr) / market.evidence.impressions), rel=0.2
     )
 
 
-def test_group_with_too_few_clicks_is_rejected(draw_log, small):
-    log = pd.concat([draw_log(small, 5000), pd.DataFrame({"group": "few", "item": list("abc") * 4, "click": 0})])
+def test_group_with_too_few_clicks_is_rejected(sample_log, small_market):
+    log = pd.concat(
+        [sample_log(small_market, 5000), pd.DataFrame({"group": "few", "item": list("abc") * 4, "click": 0})]
+    )
     with pytest.raises(InputError, match=r"1 of 3 groups(.|\n)*'few' has 12 visits and no click; it needs roughly \d"):
         fairenvs.market_from_log(log, **COLUMNS)
 
 
-def test_open_bandit_sample_has_too_few_clicks(shared):
+def test_open_bandit_sample_has_too_few_clicks(shared_directory):
     with pytest.raises(InputError, match=r"46 clicks(.|\n)*33 visits and no click"):
-        log = shared / "open-bandit/random-men.csv.gz"
+        log = shared_directory / "open-bandit/random-men.csv.gz"
         fairenvs.market_from_log(log, group="user_feature_0", item="item_id", click="click")
 
 
-def test_existing_file_requires_overwrite(draw_log, small, tmp_path):
-    draw_log(small, 5000).to_csv(log := tmp_path / "log.csv")
-    small.save(out := tmp_path / "market.json")
+def test_existing_file_requires_overwrite(sample_log, small_market, tmp_path):
+    sample_log(small_market, 5000).to_csv(log := tmp_path / "log.csv")
+    small_market.save(out := tmp_path / "market.json")
     for options in ({"out": out}, {"out": log, "overwrite": True}):
         with pytest.raises(InputError, match="new name"):
             fairenvs.market_from_log(log, **COLUMNS, **options)
-    assert FeaturingMarket.load(out) == small
+    assert FeaturingMarket.load(out) == small_market
     assert fairenvs.market_from_log(log, **COLUMNS, out=out, overwrite=True) == FeaturingMarket.load(out)
 
 
-def test_run_reports_costs_and_saves_mixtures(draw_log, small, tmp_path, capsys):
+def test_run_reports_costs_and_saves_mixtures(sample_log, small_market, tmp_path, capsys):
 
-    log = draw_log(small, 600_000)
+    log = sample_log(small_market, 600_000)
     market = fairenvs.market_from_log(log, **COLUMNS)
     options = {"only": True, "seeds": 2, "horizon": 100, "jobs": 1}
     results = fairenvs.run("ethical-bandits", "uniform", market=market, out=tmp_path, **options)
@@ -98,17 +100,17 @@ def test_run_reports_costs_and_saves_mixtures(draw_log, small, tmp_path, capsys)
         assert "best blind item" in text and "egalitarian-mix.json" in text
 
 
-def test_overridden_shares_keep_ctr_uncertainty(draw_log, small):
+def test_overridden_shares_keep_ctr_uncertainty(sample_log, small_market):
 
-    market = fairenvs.market_from_log(draw_log(small, 5000), **COLUMNS)
+    market = fairenvs.market_from_log(sample_log(small_market, 5000), **COLUMNS)
     (setting,) = load_suite({"markets": [{"market": market, "shares": "equal"}]}).settings
     assert setting.sample_market(0).shares.tolist() == [0.5, 0.5]
     assert (setting.sample_market(0).ctr != setting.sample_market(1).ctr).all()
 
 
-def test_finding_states_cost_of_saved_mixture(draw_log, small, tmp_path):
+def test_finding_states_cost_of_saved_mixture(sample_log, small_market, tmp_path):
 
-    market = fairenvs.market_from_log(draw_log(small, 3000), **COLUMNS)
+    market = fairenvs.market_from_log(sample_log(small_market, 3000), **COLUMNS)
     costs, rng = estimate_costs(market, {}, draw_count=200), np.random.default_rng(0)
     mix = np.array([costs.mixes["egalitarian-mix"].get(item, 0) for item in market.items])
     earned = np.array(

@@ -36,8 +36,8 @@ class Crashing(fairenvs.Agent):
         os._exit(3)
 
 
-def test_estimators_match_their_formulas(draw_log, small, tmp_path):
-    log = draw_log(small, 20_000, [0.7, 0.2, 0.1])
+def test_estimators_match_their_formulas(sample_log, small_market, tmp_path):
+    log = sample_log(small_market, 20_000, [0.7, 0.2, 0.1])
     save_mixture(path := tmp_path / "mix.json", {"b": 0.25, "c": 0.75}, "any")
     row = fairenvs.evaluate(log, **COLUMNS, propensity="propensity", agent=path)[str(path)]
     weight = log["item"].astype(str).map({"a": 0, "b": 0.25, "c": 0.75}) / log["propensity"]
@@ -48,7 +48,7 @@ def test_estimators_match_their_formulas(draw_log, small, tmp_path):
         == row.scores["reward_per_visit"].mean
         == pytest.approx(np.average(log["click"], weights=weight))
     )
-    assert estimates["dr"] == pytest.approx(small.shares @ small.ctr @ [0, 0.25, 0.75], abs=0.015)
+    assert estimates["dr"] == pytest.approx(small_market.shares @ small_market.ctr @ [0, 0.25, 0.75], abs=0.015)
     assert row.diagnostics["effective_sample_size"] == pytest.approx(weight.sum() ** 2 / (weight**2).sum())
     women = log["group"] == "women"
     assert row.groups["women"]["reward_per_visit"].mean == pytest.approx(
@@ -56,9 +56,11 @@ def test_estimators_match_their_formulas(draw_log, small, tmp_path):
     )
 
 
-def test_open_bandit_estimates_match_reference(shared):
+def test_open_bandit_estimates_match_reference(shared_directory):
     columns = {"group": "user_feature_0", "item": "item_id", "click": "click", "propensity": "propensity_score"}
-    analysis = fairenvs.evaluate(shared / "open-bandit/bts-men.csv.gz", **columns, agent="uniform,estimator=ipw")
+    analysis = fairenvs.evaluate(
+        shared_directory / "open-bandit/bts-men.csv.gz", **columns, agent="uniform,estimator=ipw"
+    )
     assert round(analysis["uniform,estimator=ipw"].scores["reward_per_visit"].mean, 6) == 0.003009
     assert round(analysis["uniform"].scores["reward_per_visit"].mean, 6) == 0.003189
     assert round(analysis["uniform"].diagnostics["effective_sample_size"]) == 656
@@ -75,15 +77,15 @@ def test_fitted_mixture_is_scored_out_of_sample():
     assert np.mean(estimates) == pytest.approx(0.3, abs=0.06)
 
 
-def test_replay_counts_only_matching_visits(draw_log, small):
-    log = draw_log(small, 3000)
+def test_replay_counts_only_matching_visits(sample_log, small_market):
+    log = sample_log(small_market, 3000)
     row = fairenvs.evaluate(log, **COLUMNS, agents=[FirstAvailable], only=True, seeds=1)["FirstAvailable"]
     assert row.scores["reward_per_visit"].mean == pytest.approx(log["click"][log["item"] == "a"].mean())
     assert row.diagnostics["effective_sample_size"] == (log["item"] == "a").sum()
 
 
-def test_compiled_replay_equals_stepped_replay(draw_log, small, monkeypatch):
-    log = ClickLog(draw_log(small, 2000), LogOptions(**COLUMNS), FileOptions())
+def test_compiled_replay_equals_stepped_replay(sample_log, small_market, monkeypatch):
+    log = ClickLog(sample_log(small_market, 2000), LogOptions(**COLUMNS), FileOptions())
     rows = log.build_rows(log.read_columns())
     replay = Replay(log, count_visits(rows, None), rows)
     stepped, compiled = (ReplayEnv(replay.visits, replay.market, "none") for _ in range(2))
@@ -93,25 +95,25 @@ def test_compiled_replay_equals_stepped_replay(draw_log, small, monkeypatch):
     assert compiled.statistics == stepped.statistics
 
 
-def test_replay_rejects_nonuniform_log(draw_log, small):
-    uneven = draw_log(small, 3000, [0.6, 0.2, 0.2])
+def test_replay_rejects_nonuniform_log(sample_log, small_market):
+    uneven = sample_log(small_market, 3000, [0.6, 0.2, 0.2])
     for log, options in (
         (uneven, {}),
         (uneven, {"propensity": "propensity"}),
-        (draw_log(small, 3000).sort_values("item"), {}),
+        (sample_log(small_market, 3000).sort_values("item"), {}),
     ):
         with pytest.raises(InputError, match="not uniform"):
             fairenvs.evaluate(log, **COLUMNS, agent="blind", **options)
 
 
-def test_replay_rejects_log_sorted_by_click(draw_log, small):
+def test_replay_rejects_log_sorted_by_click(sample_log, small_market):
     with pytest.raises(InputError, match="sort it by time"):
-        fairenvs.evaluate(draw_log(small, 3000).sort_values("click", kind="stable"), **COLUMNS, agent="blind")
+        fairenvs.evaluate(sample_log(small_market, 3000).sort_values("click", kind="stable"), **COLUMNS, agent="blind")
 
 
-def test_failing_agent_does_not_affect_other_results(draw_log, small):
+def test_failing_agent_does_not_affect_other_results(sample_log, small_market):
     analysis = fairenvs.evaluate(
-        draw_log(small, 3000), **COLUMNS, agents={"broken": fairenvs.Agent, "first": FirstAvailable}, seeds=1
+        sample_log(small_market, 3000), **COLUMNS, agents={"broken": fairenvs.Agent, "first": FirstAvailable}, seeds=1
     )
     document = json.loads(analysis.to_json())
     assert [error["agent"] for error in document["errors"]] == ["broken"]
@@ -119,9 +121,9 @@ def test_failing_agent_does_not_affect_other_results(draw_log, small):
     assert analysis.summary().set_index("agent").loc["first", "reward_per_visit"] > 0.2
 
 
-def test_user_agents_are_isolated_and_seeded(draw_log, small):
+def test_user_agents_are_isolated_and_seeded(sample_log, small_market):
     agents = {"crashing": Crashing, "first": GlobalRandom, "second": GlobalRandom}
-    analysis = fairenvs.evaluate(draw_log(small, 1000), **COLUMNS, agents=agents, only=True, seeds=2)
+    analysis = fairenvs.evaluate(sample_log(small_market, 1000), **COLUMNS, agents=agents, only=True, seeds=2)
     assert [(error["agent"], "crashed" in error["message"]) for error in analysis.errors] == [("crashing", True)]
     assert analysis["first"].scores == analysis["second"].scores
 
@@ -145,8 +147,8 @@ def test_sharded_log_matches_formula_and_prints_largest_groups(monkeypatch, tmp_
     assert "30 largest of 40 groups" in output and "Group 10\n" in output and "Group 9\n" not in output
 
 
-def test_cross_fitting_is_noted_once(draw_log, small):
-    log = draw_log(small, 5000)
+def test_cross_fitting_is_noted_once(sample_log, small_market):
+    log = sample_log(small_market, 5000)
     assert sum("cross-fitted" in note for note in fairenvs.evaluate(log, **COLUMNS).notes) == 1
     assert fairenvs.evaluate(log, **COLUMNS, agent="uniform", only=True).notes == []
 
@@ -172,8 +174,8 @@ def test_small_effective_sample_is_noted_when_a_group_is_undefined(tmp_path):
     assert any("y.json is worth only 20 visits" in note for note in analysis.notes)
 
 
-def test_ipw_variance_matches_per_visit_formula(draw_log, small):
-    log = draw_log(small, 20_000, [0.7, 0.2, 0.1])
+def test_ipw_variance_matches_per_visit_formula(sample_log, small_market):
+    log = sample_log(small_market, 20_000, [0.7, 0.2, 0.1])
     rate = fairenvs.evaluate(log, **COLUMNS, propensity="propensity", estimator="ipw")["uniform"].scores[
         "reward_per_visit"
     ]

@@ -166,8 +166,8 @@ def test_invalid_options_are_rejected(options, message):
         fairenvs.evaluate(log.assign(phase=1 * (log["item"] == "long")), **COLUMNS, **options)
 
 
-def test_command_prints_mean_spend_of_email_trial(shared):
-    arguments = ["evaluate", str(shared / "email-trial.csv.gz"), "--group", "zip_code", "--item", "segment"]
+def test_command_prints_mean_spend_of_email_trial(shared_directory):
+    arguments = ["evaluate", str(shared_directory / "email-trial.csv.gz"), "--group", "zip_code", "--item", "segment"]
     output = CliRunner().invoke(app, [*arguments, "--reward", "spend", "--randomized"], catch_exceptions=False).stdout
     assert "spend per visit" in output
     for arm, mean in (("Mens E-Mail", "1.423"), ("Womens E-Mail", "1.077"), ("No E-Mail", "0.653")):

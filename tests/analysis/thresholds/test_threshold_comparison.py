@@ -18,7 +18,7 @@ PEOPLE = pd.DataFrame({"group": ["men"] * 4 + [MARKUP] * 4, "p": [0.9, 0.6, 0.2,
 TERMS = {"score": "p", "group": "group", "click_value": 1, "held_out": False}
 
 
-def test_fico_rules_earn_reported_revenue(shared, tmp_path):
+def test_fico_rules_earn_reported_revenue(shared_directory, tmp_path):
     terms = {
         "score": "p_repay",
         "group": "group",
@@ -27,8 +27,8 @@ def test_fico_rules_earn_reported_revenue(shared, tmp_path):
         "alternative_value": 0.82,
         "held_out": False,
     }
-    comparison = fairenvs.compare_thresholds(shared / "fico.csv", **terms, out=tmp_path)
-    file = pd.read_csv(shared / "fico.csv")
+    comparison = fairenvs.compare_thresholds(shared_directory / "fico.csv", **terms, out=tmp_path)
+    file = pd.read_csv(shared_directory / "fico.csv")
     assert comparison["unconstrained"].scores["reward"].mean == pytest.approx(
         file["people"] @ np.maximum(file["p_repay"], 0.82)
     )
@@ -109,8 +109,8 @@ def test_rule_and_options_accept_raw_labels(kind, tmp_path):
         assert rule.probability(people["p"], people["group"]).tolist() == [1, 1, 1, 0]
 
 
-def test_integer_names_protected_group_of_floats(draw_log, small):
-    log = draw_log(small, 5000)
+def test_integer_names_protected_group_of_floats(sample_log, small_market):
+    log = sample_log(small_market, 5000)
     log["group"] = 1.0 * log["group"].cat.codes
     for protected, name in ((1, "1"), (0.0, "0"), ("0.0", "0")):
         market = fairenvs.market_from_log(log, group="group", item="item", click="click", protected=protected)
@@ -137,11 +137,11 @@ def test_binary_scores_require_labels():
     assert comparison["fpr-parity"].scores["false_positive_rate_gap"].mean < 1e-9
 
 
-def test_compas_rules_equalize_observed_rates_optimally(shared, tmp_path):
+def test_compas_rules_equalize_observed_rates_optimally(shared_directory, tmp_path):
     columns = {"score": "decile_score", "group": "race", "weight": "people", "label": "two_year_recid"}
     options = {"click_value": 1, "alternative_value": 0.5, "held_out": False, "out": tmp_path}
-    comparison = fairenvs.compare_thresholds(shared / "compas-counts.csv", **columns, **options)
-    file = pd.read_csv(shared / "compas-counts.csv")
+    comparison = fairenvs.compare_thresholds(shared_directory / "compas-counts.csv", **columns, **options)
+    file = pd.read_csv(shared_directory / "compas-counts.csv")
     codes, names = file["race"].factorize()
     case = Case(file["two_year_recid"].to_numpy(), codes, file["people"].to_numpy(), 1, np.full(len(names), 0.5))
     for name, criterion in CRITERIA.items():

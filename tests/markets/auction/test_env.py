@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from fairenvs import Agent, InputError, make_agent, play
 from fairenvs.markets.auction.agents.bidders import ParityPacing
 from fairenvs.wrappers import FairnessReward, GroupRewards, RunningTotals
-from tests.env_assertions import assert_equals_sync_vector_env, assert_same
+from tests.env_support import assert_equals_sync_vector_env, assert_same
 
 BIDDING, DELIVERY = IDS = "AuctionBidding-v0", "AuctionDelivery-v0"
 SHARED_SCORES = ("advertiser_surplus", "platform_revenue", "rival_surplus", "impressions.a", "subsidy")

@@ -10,7 +10,7 @@ import fairenvs
 from fairenvs import ContextualMarket, InputError
 from fairenvs.markets.items.metrics import compute_group_leakage
 from fairenvs.markets.items.yahoo import YAHOO
-from tests.env_assertions import assert_equals_sync_vector_env, assert_same
+from tests.env_support import assert_equals_sync_vector_env, assert_same
 
 ENV_ID = "ContextualFeaturing-v0"
 SLATE = (1, 0.5, 0.25)

@@ -8,7 +8,7 @@ import fairenvs
 from fairenvs import InputError
 from fairenvs.agents.registry import resolve_agent
 from fairenvs.markets.items.generated import generate_market
-from tests.env_assertions import assert_equals_sync_vector_env
+from tests.env_support import assert_equals_sync_vector_env
 
 ID = "UserRetention-v0"
 MODES = [
@@ -140,7 +140,7 @@ def test_compiled_and_stepped_runs_agree(name):
     assert compiled.statistics == stepped.statistics
 
 
-def test_agents_with_one_seed_meet_the_same_selections_and_draws():
+def test_agents_with_one_seed_get_the_same_selections_and_samples():
     runs = []
     for item in (0, 2):
         env = gym.make(ID, horizon=2000, ticks_per_step=1, population=10)

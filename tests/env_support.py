@@ -1,7 +1,17 @@
-"""Assertions that every market's tests share."""
+"""Assertions and helpers that the tests of all environments share."""
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
+
+from fairenvs.wrappers import FairnessReward, RunningTotals
+
+
+def get_groups(infos):
+    return np.array([info["group"] for info in infos])
+
+
+def apply_wrappers(env):
+    return RunningTotals(FairnessReward(env, softness=0.05))  # a fixed penalty, since multipliers would be shared
 
 
 def assert_same(actual, expected):

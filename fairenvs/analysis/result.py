@@ -9,9 +9,9 @@ lazy import pandas as pd
 
 from fairenvs.fairness.criteria import CRITERIA
 from fairenvs.report.elements import Element
-from fairenvs.report.formatting import format_count
 from fairenvs.results.schema import Document, Estimate, Row
 lazy from fairenvs.report.html.document import render_fragment
+lazy from fairenvs.report.terminal.table import print_elements
 lazy from fairenvs.results.dataframes import build_dataframe
 
 RATES = {criterion.rate: criterion.rate.replace("_", " ") for criterion in CRITERIA.values()} | {"ctr": "CTR"}
@@ -47,6 +47,10 @@ class Analysis(Document, ABC):
     def build_elements(self) -> list[Element]:
         """Return the tables and sentences that display the result."""
 
+    def print_tables(self) -> None:
+        """Print the tables and sentences that the command prints."""
+        print_elements(self.build_elements())
+
     def _repr_html_(self) -> str:
         return render_notebook_cell(self.build_elements(), self.notes)
 
@@ -65,13 +69,6 @@ class Analysis(Document, ABC):
 def render_notebook_cell(elements: Sequence[Element], notes: Sequence[str]) -> str:
     """Return the HTML of `elements`, followed by `notes`. All text is escaped."""
     return render_fragment([*elements, *(f"Note: {note}" for note in notes)])
-
-
-def describe_filtered_rows(row_count: int, source: str) -> list[str]:
-    """Return a note on the `row_count` rows of `source` that `where` left out, or no note if there are none."""
-    if not row_count:
-        return []
-    return [f"The filter `where` left out {format_count(row_count, 'row')} of {source}."]
 
 
 def build_group_scores(groups: Sequence[str], columns: Mapping[str, Any]) -> dict[str, dict[str, Estimate]]:

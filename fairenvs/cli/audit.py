@@ -8,7 +8,6 @@ from typer import Option
 from fairenvs.cli.data_options import Cut, Decimal, Encoding, File, Sheet, SurveyWeight, Weight, Where, print_analysis
 from fairenvs.cli.output import JsonOption, print_to_stderr
 lazy import fairenvs.analysis.audits.api as audit_api
-lazy from fairenvs.analysis.audits.content import print_audit
 
 
 def audit(
@@ -96,6 +95,6 @@ def audit(
         sheet=sheet,
         out=out,
     )
-    print_analysis(result, print_audit, json)
+    print_analysis(result, json)
     if out is not None:
         print_to_stderr(f"Report: {out / 'report.html'}\nTable: {out / 'summary.csv'}")

@@ -66,13 +66,13 @@ TimeFormat = Annotated[
 ]
 
 
-def print_analysis[T: (Analysis | AdAudit)](analysis: T, print_tables: Callable[[T], None], json: bool) -> None:
-    """Print `analysis` to stdout, as JSON or with `print_tables`, and its notes to stderr."""
+def print_analysis(analysis: Analysis | AdAudit, json: bool) -> None:
+    """Print `analysis` to stdout, as JSON or as tables, and its notes to stderr."""
     if json:
         sys.stdout.writelines(analysis.iterate_json_blocks())
         print()
     else:
-        print_tables(analysis)
+        analysis.print_tables()
     for note in analysis.notes:
         print_to_stderr(f"Note: {replace_parameters_with_flags(note)}")
 

@@ -27,7 +27,6 @@ from fairenvs.cli.data_options import (
 )
 from fairenvs.cli.output import JsonOption, OnlyOption, print_to_stderr, redirect_stdout_to_stderr
 lazy import fairenvs.analysis.evaluation.api as evaluation
-lazy from fairenvs.analysis.evaluation.result import print_evaluation
 
 
 def evaluate(
@@ -93,7 +92,7 @@ def evaluate(
             sheet=sheet,
             time_format=time_format,
         )
-    print_analysis(analysis, print_evaluation, json)
+    print_analysis(analysis, json)
     for error in analysis.errors:
         print_to_stderr(f"{error['agent']} failed:\n{error['traceback']}")
     raise typer.Exit(1 if analysis.errors else 0)

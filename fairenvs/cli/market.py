@@ -1,7 +1,7 @@
 """The `market` command."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 lazy import shlex
 
 from typer import Option
@@ -31,9 +31,8 @@ from fairenvs.cli.output import JsonOption, print_to_stderr
 from fairenvs.core.errors import InputError
 lazy from fairenvs.analysis.estimation.api import MarketOptions, fit_market
 lazy from fairenvs.analysis.estimation.ratings import RatingOptions, fit_ratings
-lazy from fairenvs.analysis.estimation.summary import print_market
 lazy from fairenvs.analysis.logs.click_log import ClickLog, LogOptions
-lazy from fairenvs.readers.options import FileOptions
+lazy from fairenvs.readers.options import FileOptions, reject_options
 
 
 def market(
@@ -87,13 +86,13 @@ def market(
             "assume_unconfounded": assume_unconfounded,
             "no_shrink": not shrink,
         }
-        _reject_options(log_options, "a click log")
+        reject_options(log_options, "a click log")
         rating_options = RatingOptions(group=group, feature=feature, rating=rating, scale=scale, weight=weight, cut=cut)
         fit = fit_ratings(log, rating_options, file_options, market_options)
     elif item is None or click is None:
         raise InputError("A click log needs `item` and `click`. For a table of ratings, pass `ratings`.")
     else:
-        _reject_options({"scale": scale, "weight": weight}, "a table of ratings")
+        reject_options({"scale": scale, "weight": weight}, "a table of ratings")
         options = LogOptions(
             group=group,
             item=item,
@@ -109,14 +108,8 @@ def market(
             assume_unconfounded=assume_unconfounded,
         )
         fit = fit_market(ClickLog(log, options, file_options, protected), market_options)
-    print_analysis(fit.summary, print_market, json)
+    print_analysis(fit.summary, json)
     suite = "proxies" if feature else "ethical-bandits"
     if provider:
         suite = "providers"
     print_to_stderr(f"Saved {out}. Next: fairenvs run {suite} --market {shlex.quote(str(out))}")
-
-
-def _reject_options(options: dict[str, Any], applies_to: str) -> None:
-    for name, value in options.items():
-        if value is not None and value is not False:
-            raise InputError(f"`{name}` applies only to {applies_to}.")

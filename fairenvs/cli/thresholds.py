@@ -22,7 +22,6 @@ from fairenvs.cli.data_options import (
 from fairenvs.cli.output import JsonOption, print_to_stderr
 lazy from fairenvs.analysis.thresholds.api import compare_thresholds
 lazy from fairenvs.analysis.thresholds.page import build_threshold_page
-lazy from fairenvs.analysis.thresholds.tables import print_rules
 lazy from fairenvs.harness.storage.output_directory import create_output_directory
 lazy from fairenvs.report.html.document import write_page
 
@@ -85,8 +84,9 @@ def thresholds(
         out=out,
     )
     if out is None:
-        comparison.save(out := create_output_directory("thresholds"))
-    print_analysis(comparison, print_rules, json)
+        out = create_output_directory("thresholds")
+        comparison.save(out)
+    print_analysis(comparison, json)
     print_to_stderr(f"Rules: {out}")
     if not no_report:
         print_to_stderr(f"Report: {write_page(build_threshold_page(comparison), out)}")

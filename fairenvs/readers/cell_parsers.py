@@ -51,13 +51,13 @@ class Field(NamedTuple):
     is_sorted: bool = True  # for labels: natural order, or else order of first appearance
 
 
-def parse_label(column: Column, what: str, limit: int) -> Field:
-    """Return a field of up to `limit` distinct names. `what` completes "the name of", as in "a group"."""
+def parse_label(column: Column, noun: str, limit: int) -> Field:
+    """Return a field of up to `limit` distinct names. `noun` completes "the name of", as in "a group"."""
     check = f"{{0}} not in {('', *SPREADSHEET_ERRORS)}"
     remedy = f"Correct the cell, or list the values to read, as in `where={f'{column.name}=VALUE'!r}`."
     hints = (("", f"Fill in the cell, or skip such rows with `where={f'{column.name}!='!r}`."),)
     value = trim_cell(column.cell)
-    return Field(column, value, f"the name of {what}", check, limit, is_categorical=True, remedy=remedy, hints=hints)
+    return Field(column, value, f"the name of {noun}", check, limit, is_categorical=True, remedy=remedy, hints=hints)
 
 
 def parse_flag(column: Column, *hints: tuple[str, str]) -> Field:

@@ -56,9 +56,11 @@ def wrap_array(values: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def map_in_threads[T, R](function: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
+def map_in_threads[T, R](
+    function: Callable[[T], R], inputs: Iterable[T], max_thread_count: int = _MAX_THREADS
+) -> Iterator[R]:
     """Yield `function` of each input in order, computing a bounded number of results ahead."""
-    thread_count = min(count_available_cores(), _MAX_THREADS)
+    thread_count = min(count_available_cores(), max_thread_count)
     with ThreadPoolExecutor(thread_count) as executor:
         yield from executor.map(function, inputs, buffersize=thread_count)
 

@@ -38,6 +38,13 @@ class FileOptions:
             raise InputError(f"Unknown encoding {self.encoding!r}. Give one such as utf-8, utf-16 or cp1252.") from None
 
 
+def reject_options(options: Mapping[str, Any], applies_to: str) -> None:
+    """Raise `InputError` if any of `options` is set. `applies_to` names the kind of input that takes them."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"`{name}` applies only to {applies_to}.")
+
+
 class RowFilter(NamedTuple):
     """Selects the rows whose `column` holds one of `values` or, if `is_negated`, none of them."""
 

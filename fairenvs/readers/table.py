@@ -18,6 +18,7 @@ from fairenvs.readers.file_formats import Source, convert_read_errors, open_sour
 from fairenvs.readers.options import FileOptions, parse_where
 from fairenvs.readers.scan import MarkedBatch, Scan, read_cells
 from fairenvs.readers.totals import MAX_MARKERS, build_marker, describe_totals, find_total_rows
+from fairenvs.report.formatting import format_count
 
 Fields = Mapping[str, Field]
 type Encoders = Mapping[str, LabelEncoder]
@@ -36,12 +37,13 @@ class Table:
         name: The source's name, for messages.
         header: The column names that every file has.
         notes: Notes for the user on how the data was read.
-        filtered_row_count: The number of rows that `where` left out of the last read.
+        filtered_row_count: The number of rows that `where` leaves out, which the first read counts.
     """
 
     def __init__(self, source: Source, columns: Sequence[str | Expression | None], options: FileOptions) -> None:
         self.options, self.filtered_row_count = options, 0
         self.notes: list[str] = []
+        self._unselected_row_count = 0  # in the current read
         self._filters = parse_where(options.where)
         self._column_names: list[str] = []
         self._data_names: dict[str, list[str]] = {}  # by column, the names that are never totals
@@ -65,6 +67,13 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         return Column(str(name), f"c{self._column_names.index(str(name))}")
+
+    @property
+    def filter_notes(self) -> list[str]:
+        """The note on `filtered_row_count`, unless that is 0."""
+        if not self.filtered_row_count:
+            return []
+        return [f"The filter `where` left out {format_count(self.filtered_row_count, 'row')} of {self.name}."]
 
     def has_column(self, name: str) -> bool:
         """Return whether every file has a column `name`."""
@@ -151,10 +160,13 @@ class Table:
         word = re.compile(r"[^\W\d]{2}|[^\W\x00-\x7f]")
         return [name for name, cells in texts.items() if len(cells) > 1 and any(map(word.search, cells))]
 
-    def _add_other_columns(self, used_names: Iterable[str]) -> list[Column]:
+    def list_other_columns(self, used_names: Iterable[str]) -> list[str]:
+        """Return the distinct names in `header` that none of `used_names` matches."""
         used = {self.header[index] for name in used_names for index in match_columns(name, self.header)}
-        names = [name for name in dict.fromkeys(self.header) if name not in used]
-        return [self.add_column(name) for name in names[:_MAX_OTHER_COLUMNS]]
+        return [name for name in dict.fromkeys(self.header) if name not in used]
+
+    def _add_other_columns(self, used_names: Iterable[str]) -> list[Column]:
+        return [self.add_column(name) for name in self.list_other_columns(used_names)[:_MAX_OTHER_COLUMNS]]
 
     def _build_selection(self) -> str | None:
         conditions = []
@@ -198,7 +210,7 @@ class Table:
         has_counts = any(field.role == "count" for field in fields.values())
         read_chunks = self._read_count_table if has_counts else self._stream_rows
         empty_counts = {name: 0 for name, field in fields.items() if field.is_empty}
-        self.filtered_row_count = row_count = 0
+        self._unselected_row_count = row_count = 0
         with convert_read_errors(self.name):
             for chunk in read_chunks(fields, types, encoders):
                 for name in empty_counts:
@@ -206,6 +218,9 @@ class Table:
                 if chunk_length := len(next(iter(chunk.values()))):
                     row_count += chunk_length
                     yield chunk
+        if self._unselected_row_count and not self.filtered_row_count:
+            self.filtered_row_count = self._unselected_row_count
+            self.notes += self.filter_notes
         if not row_count:
             raise InputError(
                 f"No row of {self.name} passes `where`." if self.filtered_row_count else f"{self.name} has no rows."
@@ -222,7 +237,7 @@ class Table:
             if len(invalid_rows):
                 raise InputError(scan.describe_invalid_row(parsed, invalid_rows[0]))
             _validate_label_counts(fields, encoders)
-            self.filtered_row_count += parsed.filtered_row_count
+            self._unselected_row_count += parsed.filtered_row_count
             yield columns
 
     def _read_count_table(self, fields: Fields, types: Mapping[str, str], encoders: Encoders) -> Iterator[Columns]:
@@ -275,7 +290,7 @@ class Table:
         for row, message in errors.values():
             if not is_total[row]:
                 raise InputError(message)
-        self.filtered_row_count = int(np.count_nonzero(~is_selected))
+        self._unselected_row_count = int(np.count_nonzero(~is_selected))
         is_kept = is_selected & ~is_total
         yield columns if is_kept.all() else {name: values[is_kept] for name, values in columns.items()}
 

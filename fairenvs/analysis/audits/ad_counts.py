@@ -13,7 +13,6 @@ from fairenvs.analysis.audits.eligible_shares import (
 )
 from fairenvs.analysis.audits.keys import Ads, KeyOptions, build_ads, create_ad_fields, exclude_groups
 from fairenvs.analysis.rate_intervals import has_fractions
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.readers import cell_parsers
@@ -87,9 +86,8 @@ def read_ad_counts(
     row_impressions = columns["impressions"]
     all_groups = grouping.build_labels(columns, row_impressions)
     ads = build_ads(columns, ad_columns, len(row_impressions), MAX_ADS, table.notes, all_groups)
-    filtered_row_count = table.filtered_row_count
     if has_shares := has_fractions(row_impressions):
-        _validate_impression_shares(impressions, row_impressions, ads, filtered_row_count > 0, table.notes)
+        _validate_impression_shares(impressions, row_impressions, ads, table.filtered_row_count > 0, table.notes)
         if options.min_impressions is not None:
             raise InputError(f"`min_impressions` needs counts, but the column {impressions!r} holds shares.")
     unit = None if has_shares else "impressions"
@@ -127,7 +125,6 @@ def read_ad_counts(
     if merged_ad_count := int((row_counts > 1).any(axis=1).sum()):
         example_row = int((cells == np.ravel_multi_index(np.argwhere(row_counts > 1)[0], shape)).argmax())
         table.notes.append(_describe_merged_rows(table, fields, columns, example_row, merged_ad_count))
-    table.notes += describe_filtered_rows(filtered_row_count, table.name)
     return AdCounts(
         file=table.name,
         ads=ads,
@@ -139,7 +136,7 @@ def read_ad_counts(
         spend=None if spend is None else sum_by_cell(columns["spend"])[:, :-1],
         excluded_impressions=dict.fromkeys(excluded_sizes, np.nan) if has_shares else excluded_sizes,
         merged_ad_count=merged_ad_count,
-        filtered_row_count=filtered_row_count,
+        filtered_row_count=table.filtered_row_count,
         notes=table.notes,
     )
 

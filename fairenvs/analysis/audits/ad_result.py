@@ -19,7 +19,7 @@ from fairenvs.core.validation import validate_choice, validate_integer
 from fairenvs.fairness.metrics import compute_settlement_score
 from fairenvs.report.formatting import format_count
 from fairenvs.results.schema import Document, Estimate, Row
-lazy from fairenvs.analysis.audits.content import build_audit_elements
+lazy from fairenvs.analysis.audits.content import build_audit_elements, print_audit
 
 THRESHOLD_PERCENTS = (5, 10)
 # US v. Meta: the share of housing ads whose score had to be at most 10%, from 31 December 2023.
@@ -91,6 +91,10 @@ class AdAudit:
             yield "".join(map(template.__mod__, zip(*(texts[int(index)] for index in pieces[1::2]), strict=True)))
         yield tail
 
+    def print_tables(self) -> None:
+        """Print the tables, and then the findings."""
+        print_audit(self)
+
     def __getitem__(self, agent: str) -> Row:
         validate_choice(agent, ["coverage"], "result")
         return self.coverage
@@ -141,10 +145,10 @@ class AdAudit:
         impressions, is_undefined = self.scores["impressions"], np.isnan(self.scores["settlement_score"])
         has_impressions = self.counts.impressions.any(axis=1)
         is_too_small, is_noisy = ~is_undefined & ~self.is_counted, self.is_counted & (impressions < NOISY_IMPRESSIONS)
+        lacks_audience = is_undefined & has_impressions
         masks = {
             "The score is undefined for {} without impressions.": ~has_impressions,
-            "The score is undefined for {} without the eligible audience of some group.": is_undefined
-            & has_impressions,
+            "The score is undefined for {} without the eligible audience of some group.": lacks_audience,
             "The coverage leaves out {} below `min_impressions`.": is_too_small,
             f"The coverage includes {{}} with under {NOISY_IMPRESSIONS} impressions, where sampling noise alone can "
             "exceed 5%. See `min_impressions`.": is_noisy,

@@ -12,7 +12,7 @@ from fairenvs.core.validation import validate_bool
 from fairenvs.readers.columns import list_names
 from fairenvs.readers.file_formats import Source
 from fairenvs.readers.grouping import Cut, Group
-from fairenvs.readers.options import FileOptions, Where
+from fairenvs.readers.options import FileOptions, Where, reject_options
 lazy from fairenvs.analysis.audits.ad_result import AdAudit
 lazy from fairenvs.analysis.audits.page import save_audit
 lazy from fairenvs.analysis.audits.people_result import PeopleAudit, audit_people
@@ -97,21 +97,14 @@ def audit(
         require_empty_directory(out)
     result: PeopleAudit | AdAudit
     if impressions is not None and shown is None:
-        _reject_options(people_options, "shown")
+        reject_options(vars(people_options), "an audit with `shown`")
         counts = read_ad_counts(file, impressions, count_options, keys, file_options)
         result = AdAudit(counts, 1 if min_impressions is None else min_impressions)
     elif shown is not None and impressions is None:
-        _reject_options(count_options, "impressions")
+        reject_options(vars(count_options), "an audit with `impressions`")
         result = audit_people(read_people(file, shown, people_options, keys, file_options), reference)
     else:
         raise InputError("Give either `shown`, for a file of people, or `impressions`, for counts by ad and group.")
     if out is not None:
         save_audit(result, out)
     return result
-
-
-def _reject_options(options: PeopleOptions | CountOptions, required_option: str) -> None:
-    """Raise `InputError` if any of `options`, which belong to the other kind of audit, is set."""
-    for name, value in vars(options).items():
-        if value is not None and value is not False:
-            raise InputError(f"`{name}` applies only to an audit with `{required_option}`.")

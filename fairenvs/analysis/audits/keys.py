@@ -11,12 +11,7 @@ from fairenvs.core.errors import InputError
 from fairenvs.core.labels import join_labels, normalize_label, split_label
 from fairenvs.core.validation import validate_choice
 from fairenvs.readers import cell_parsers
-from fairenvs.readers.categorical import (
-    Labels,
-    combine_codes,
-    find_distinct_rows,
-    merge_spelling_variants,
-)
+from fairenvs.readers.categorical import Labels, combine_codes, find_distinct_rows, merge_spelling_variants
 from fairenvs.readers.columns import Columns
 from fairenvs.readers.grouping import Cut, Group
 from fairenvs.readers.table import Table

@@ -8,7 +8,6 @@ import numpy as np
 
 from fairenvs.analysis.audits.keys import Ads, KeyOptions, build_ads, create_ad_fields, exclude_groups
 from fairenvs.analysis.rate_intervals import INTEGER_TOLERANCE, WeightKind, has_fractions, select_weight_column
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.arrays import Floats, divide_or_nan
 from fairenvs.core.errors import InputError
 from fairenvs.readers import cell_parsers, sql
@@ -145,10 +144,8 @@ def read_people(
         table.notes.append("Everyone here was selected, so no gap can appear. Add those who could have been.")
     elif not rows.shown.any():
         table.notes.append(f"Nobody here was selected, so no gap can appear. Check `shown={shown!r}`.")
-    filtered_row_count = table.filtered_row_count
-    table.notes += describe_filtered_rows(filtered_row_count, table.name)
     weight_kind = None if weight is None else weight.resolve_kind(is_fractional, table.notes)
-    return People(table.name, names, rows, ads, clicks_for_all, weight_kind, filtered_row_count, table.notes)
+    return People(table.name, names, rows, ads, clicks_for_all, weight_kind, table.filtered_row_count, table.notes)
 
 
 def _aggregate_rows(table: Table, fields: Fields, grouping: Grouping, is_survey: bool) -> tuple[Columns, bool]:
@@ -217,7 +214,7 @@ def _create_id_field(column: cell_parsers.Column) -> cell_parsers.Field:
 
 def _require_impression(click: cell_parsers.Field, shown: cell_parsers.Field) -> cell_parsers.Field:
     """Return `click`, restricted to 0 or an empty cell for a person who was not selected."""
-    is_empty = f"coalesce({sql.trim_cell(click.column.cell)}, '') = ''"
+    is_empty = sql.build_blank_test(click.column.cell)
     remedy = "If the column is every person's outcome, selected or not, add `clicks_for_all=True`."
     return click._replace(
         is_categorical=shown.is_categorical,  # its SQL needs the cell of `shown`

@@ -10,7 +10,6 @@ from fairenvs.analysis.estimation.ctr import estimate_ctr, estimate_evidence
 from fairenvs.analysis.estimation.summary import MarketSummary, summarize_contextual_market, summarize_featuring_market
 from fairenvs.analysis.logs.click_log import ClickLog, LogOptions
 from fairenvs.analysis.logs.statistical_tests import require_distinct_items
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.errors import InputError
 from fairenvs.core.labels import resolve_label
 from fairenvs.core.storage import FilePath, read_json_kind
@@ -127,28 +126,27 @@ def market_from_log(
 
 def fit_market(log: ClickLog, options: MarketOptions) -> MarketFit:
     """Return the market of `market_from_log` with its summary, for an opened `log`."""
-    out, protected = options.out, options.protected
-    require_replaceable_market(out, options.overwrite)
+    require_replaceable_market(options.out, options.overwrite)
+    market: FeaturingMarket | ContextualMarket
     if log.feature_columns:
-        contextual = estimate_contextual_market(log, options.bins, protected, options.shrink)
-        contextual = contextual.with_providers(log.read_providers(contextual.items))
-        if out is not None:
-            contextual.save(out)
-        return MarketFit(
-            contextual, summarize_contextual_market(contextual, log.name, log.notes, log.filtered_row_count)
-        )
-    evidence, caveats, groups, items = estimate_evidence(log, None, options.shrink)
-    log.notes += caveats
+        market = estimate_contextual_market(log, options.bins, options.protected, options.shrink)
+    else:
+        market = _estimate_featuring_market(log, options.protected, options.shrink)
+    market = market.with_providers(log.read_providers(market.items))
+    if options.out is not None:
+        market.save(options.out)
+    if isinstance(market, FeaturingMarket):
+        return MarketFit(market, summarize_featuring_market(market, log.table))
+    return MarketFit(market, summarize_contextual_market(market, log.table))
+
+
+def _estimate_featuring_market(log: ClickLog, protected: str | None, shrink: bool) -> FeaturingMarket:
+    evidence, caveats, groups, items = estimate_evidence(log, None, shrink)
     log.notes += require_distinct_items(evidence, groups)
     ctr = estimate_ctr(evidence, groups, items, log.notes)
-    sizes = evidence.group_visits
+    shares = evidence.group_visits / evidence.group_visits.sum()
     protected = None if protected is None else resolve_label(protected, groups)
-    notes = [*describe_filtered_rows(log.filtered_row_count, log.name), *caveats]
-    market = FeaturingMarket(ctr, sizes / sizes.sum(), groups, items, protected, evidence, notes)
-    market = market.with_providers(log.read_providers(items))
-    if out is not None:
-        market.save(out)
-    return MarketFit(market, summarize_featuring_market(market, log.name, log.notes, log.filtered_row_count))
+    return FeaturingMarket(ctr, shares, groups, items, protected, evidence, [*log.table.filter_notes, *caveats])
 
 
 def require_replaceable_market(out: FilePath | None, overwrite: bool) -> None:

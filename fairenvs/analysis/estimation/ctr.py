@@ -26,7 +26,7 @@ def estimate_evidence(
 ) -> tuple[Evidence, list[str], tuple[str, ...], tuple[str, ...]]:
     """Return the counts adjusted for the logging policy, the caveats of that, the group names and the item names.
 
-    With None for `rows`, they are read from `log`, and released as early as possible.
+    The caveats are also appended to `log.notes`. If `rows` is None, they are read from `log`, and released early.
     """
     policy = infer_logging_policy(log, log.build_rows(log.read_columns()) if rows is None else rows)
     visits, caveats = policy.visits, list(policy.caveats)
@@ -37,6 +37,7 @@ def estimate_evidence(
     if not visits.candidate_sets.is_constant:
         evidence, caveat = _standardize_candidate_sets(log, visits, evidence)
         caveats.append(caveat)
+    log.notes += caveats
     return evidence, caveats, visits.groups.names, visits.items.names
 
 

@@ -16,7 +16,6 @@ from fairenvs.analysis.logs.features import (
     allow_missing_number,
     encode_features,
 )
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.core.labels import resolve_label
@@ -25,7 +24,7 @@ from fairenvs.core.validation import validate_float_array
 from fairenvs.markets.contextual.market import ContextualMarket, validate_contextual_size
 from fairenvs.readers import cell_parsers
 from fairenvs.readers.categorical import Labels
-from fairenvs.readers.columns import Names, list_names, match_columns
+from fairenvs.readers.columns import Names, list_names
 from fairenvs.readers.file_formats import Source
 from fairenvs.readers.grouping import Cut, Group, Grouping, list_group_columns
 from fairenvs.readers.options import FileOptions, Where, parse_where
@@ -113,7 +112,7 @@ def fit_ratings(
     used_names += [row_filter.column for row_filter in parse_where(file_options.where)]
     items = list_names(options.rating)
     source = Table(table, [*used_names, *items], file_options)
-    items = items or _list_other_columns(source.header, used_names)
+    items = items or source.list_other_columns(used_names)
     if len(items) < 2:
         raise InputError(f"{source.name} needs at least two columns of ratings; it has {len(items)}.")
     validate_contextual_size(1, 1, len(items), 1)
@@ -138,10 +137,9 @@ def fit_ratings(
     groups = grouping.build_labels(columns, weights)
     ctr = _convert_ratings(ratings, items, options.scale, notes)
     features, names = encode_features(reader.build_features(columns), weights, notes)
-    filtered_row_count = source.filtered_row_count
-    notes += describe_filtered_rows(filtered_row_count, source.name)
     if weight is not None:
         notes.append(f"The weights in {weight!r} are taken as head counts.")
+    notes += _describe_identification(features, weights)
     market = ContextualMarket(
         ctr,
         np.array(groups.names, object)[groups.codes],
@@ -150,16 +148,11 @@ def fit_ratings(
         items,
         None if protected is None else resolve_label(protected, groups.names),
         feature_names=names,
-        notes=[*notes, *_describe_identification(features, weights)],
+        notes=notes,
     )
     if out is not None:
         market.save(out)
-    return MarketFit(market, summarize_contextual_market(market, source.name, list(market.notes), filtered_row_count))
-
-
-def _list_other_columns(header: Sequence[str], used_names: Sequence[str]) -> list[str]:
-    used = {index for name in used_names for index in match_columns(name, header)}
-    return [name for index, name in enumerate(header) if index not in used]
+    return MarketFit(market, summarize_contextual_market(market, source))
 
 
 def _select_people(ratings: Floats, group_labels: Sequence[Labels], name: str, notes: list[str]) -> Any:

@@ -6,14 +6,8 @@ import numpy as np
 
 from fairenvs.analysis.estimation.ctr import estimate_ctr, estimate_evidence
 from fairenvs.analysis.logs.click_log import ClickLog
-from fairenvs.analysis.logs.features import (
-    bin_feature,
-    encode_features,
-    read_feature_log,
-    stratify_rows,
-)
+from fairenvs.analysis.logs.features import bin_feature, encode_features, read_feature_log, stratify_rows
 from fairenvs.analysis.logs.statistical_tests import require_distinct_items, require_two_items
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.arrays import Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.labels import resolve_label
@@ -22,7 +16,7 @@ from fairenvs.markets.contextual.market import ContextualMarket, validate_contex
 from fairenvs.markets.items.evidence import COUNT_FIELDS, Evidence
 
 MAX_BINS = 100
-MAX_THIN_SHARE = 0.2  # of a group's visits, in user types whose clicks do not distinguish the items
+MAX_UNDERPOWERED_SHARE = 0.2  # of a group's visits, in user types whose clicks do not distinguish the items
 
 
 def estimate_contextual_market(log: ClickLog, bins: int, protected: str | None, shrink: bool) -> ContextualMarket:
@@ -41,10 +35,8 @@ def estimate_contextual_market(log: ClickLog, bins: int, protected: str | None, 
     validate_contextual_size(len(type_names), len(groups), len(items), len(features))
     require_two_items(len(items))
     evidence, caveats, *_ = estimate_evidence(log, type_rows, shrink)
-    log.notes += caveats
-    thin_notes = _check_thin_types(evidence, type_names, type_groups, groups)
-    caveats += thin_notes
-    log.notes += thin_notes
+    power_notes = _check_underpowered_types(evidence, type_names, type_groups, groups)
+    log.notes += power_notes
     ctr = estimate_ctr(evidence, type_names, items, log.notes)
     visits = evidence.group_visits
     matrix, names = encode_features([feature.select_rows(representatives) for feature in binned], visits, log.notes)
@@ -60,7 +52,7 @@ def estimate_contextual_market(log: ClickLog, bins: int, protected: str | None, 
         None if protected is None else resolve_label(protected, groups),
         feature_names=names,
         evidence=evidence,
-        notes=[*describe_filtered_rows(log.filtered_row_count, log.name), *caveats],
+        notes=[*log.table.filter_notes, *caveats, *power_notes],
     )
 
 
@@ -69,25 +61,29 @@ def _select_type(evidence: Evidence, index: int) -> Evidence:
     return Evidence.from_arrays(*(table[index, None] for table in tables if table is not None), shrink=evidence.shrink)
 
 
-def _check_thin_types(evidence: Evidence, names: Sequence[str], type_groups: Ints, groups: Sequence[str]) -> list[str]:
+def _check_underpowered_types(
+    evidence: Evidence, names: Sequence[str], type_groups: Ints, groups: Sequence[str]
+) -> list[str]:
     """Apply the groups' test of distinct items to each user type, and refuse if it fails for too many visits."""
-    is_thin = np.zeros(len(names), np.bool_)
+    is_underpowered = np.zeros(len(names), np.bool_)
     for index, name in enumerate(names):
         try:
             require_distinct_items(_select_type(evidence, index), [name])
         except InputError:
-            is_thin[index] = True
-    if not is_thin.any():
+            is_underpowered[index] = True
+    if not is_underpowered.any():
         return []
     visits = evidence.group_visits
-    shares = np.bincount(type_groups, visits * is_thin) / np.bincount(type_groups, visits)
+    underpowered_visits = np.where(is_underpowered, visits, 0)
+    shares = np.bincount(type_groups, underpowered_visits) / np.bincount(type_groups, visits)
     problem = (
-        f"Too few clicks to distinguish the {evidence.clicks.shape[1]:,} items in {is_thin.sum():,} of "
-        f"{len(names):,} user types, such as {names[int(np.argmax(visits * is_thin))]!r}. They hold "
+        f"Too few clicks to distinguish the {evidence.clicks.shape[1]:,} items in {is_underpowered.sum():,} of "
+        f"{len(names):,} user types, such as {names[underpowered_visits.argmax()]!r}. They hold "
         f"{shares.max():.1%} of the visits of the group {groups[int(shares.argmax())]!r}"
     )
-    if shares.max() > MAX_THIN_SHARE:
+    if shares.max() > MAX_UNDERPOWERED_SHARE:
         raise InputError(
-            f"{problem}, and the limit is {MAX_THIN_SHARE:.0%}. Add rows, or use fewer `feature` columns or `bins`."
+            f"{problem}, and the limit is {MAX_UNDERPOWERED_SHARE:.0%}. "
+            "Add rows, or use fewer `feature` columns or `bins`."
         )
     return [f"{problem}, and their utilities are mostly noise."]

@@ -13,8 +13,8 @@ from fairenvs.analysis.evaluation.policies import (
     FITTED_MIXTURES,
     ITEM_PREFIX,
     FixedPolicy,
-    parse_fixed_policies,
     parse_policies,
+    parse_visitor_policies,
 )
 from fairenvs.analysis.evaluation.result import LOGGED, Evaluation, EvaluationTable, Failure
 from fairenvs.analysis.evaluation.row_moments import RowMoments
@@ -106,7 +106,7 @@ def evaluate(
     seeds = validate_integer(seeds, "seeds", 1, MAX_SEEDS)
     score_last = validate_float(score_last, "score_last", 0, 1, above=True)
     policies = parse_policies(agent, estimator) | parse_policies(agents, estimator)
-    visitor_policies = {} if policy is None else parse_fixed_policies(policy)
+    visitor_policies = {} if policy is None else parse_visitor_policies(policy)
     if validate_bool(only, "only") and not (policies or visitor_policies):
         raise InputError("`only` requires at least one `agent` or `policy`.")
     if duplicates := visitor_policies.keys() & {*policies, LOGGED, "uniform", *FITTED_MIXTURES}:

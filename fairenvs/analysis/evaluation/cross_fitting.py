@@ -5,8 +5,7 @@ model of a fold are fitted on the next two folds. No two folds are fitted on eac
 uncorrelated: every visit is scored, and the usual variance holds.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +16,7 @@ from fairenvs.analysis.evaluation.estimators import VARIABLE_COUNT, Moments, Rew
 from fairenvs.analysis.logs.visit_counts import VisitCounts
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.fairness.principles import PRINCIPLES, normalize_utilities
-from fairenvs.harness.processes.system import count_available_cores
+from fairenvs.readers.columns import map_in_threads
 lazy from fairenvs.fairness.mixture.solve import create_solver, solve_mixture
 lazy from fairenvs.numerics.simd import allocate_aligned
 
@@ -53,9 +52,11 @@ class CrossFitting:
         self._is_weighted = visits.weights is not None
         group_count, item_count = visits.shape
         step = max(SHARD_CELLS // item_count, 1)
-        self._shards = _map_in_threads(
-            lambda first: _Shard(visits.select_groups(first, first + step), seed=first), range(0, group_count, step)
-        )
+
+        def create_shard(first_group: int) -> _Shard:
+            return _Shard(visits.select_groups(first_group, first_group + step), seed=first_group)
+
+        self._shards = list(map_in_threads(create_shard, range(0, group_count, step), MAX_THREADS))
 
     def fit_mixtures(self, principle: str) -> Floats:
         """Return the best mixture under `principle` for each fold's CTR model."""
@@ -66,7 +67,7 @@ class CrossFitting:
 
         A mixture is renormalized over each visit's candidates, and is uniform over them if it has none of them.
         """
-        shards = _map_in_threads(lambda shard: shard.sum_by_group(mixtures), self._shards)
+        shards = map_in_threads(lambda shard: shard.sum_by_group(mixtures), self._shards, MAX_THREADS)
         grams, squared_weights, unseen_visits = map(np.concatenate, zip(*shards, strict=True))
         return Moments.from_groups(
             expand_click_grams(grams), squared_weights, unseen_visits, self._is_weighted, RewardScale()
@@ -140,8 +141,3 @@ class _Shard:
                 unused[:1],
                 np.array([part.take(unused, axis=1).sum(axis=1) for part in self._fold_counts], float)[..., None],
             )
-
-
-def _map_in_threads[T, R](function: Callable[[T], R], values: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(min(count_available_cores(), MAX_THREADS)) as executor:
-        return list(executor.map(function, values))

@@ -63,7 +63,7 @@ def _parse_policy(agent: Any, estimator: str, label: str | None = None) -> Fixed
     return ReplayedAgent(parse_agent_spec(agent, label))
 
 
-def parse_fixed_policies(policies: Any) -> dict[str, Any]:
+def parse_visitor_policies(policies: Any) -> dict[str, Any]:
     """Return by label the functions and `FeaturePolicy` objects in `policies`: one, a list or a mapping."""
     if not isinstance(policies, Mapping):
         entries = policies if isinstance(policies, list | tuple) else [policies]

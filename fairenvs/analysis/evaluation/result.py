@@ -14,7 +14,6 @@ from fairenvs.analysis.result import Analysis, create_undefined_scores
 from fairenvs.report.elements import Element, Table
 from fairenvs.report.formatting import choose_percent_decimals, format_percent
 from fairenvs.results.schema import Comparison, Estimate, Row
-lazy from fairenvs.report.terminal.table import print_elements
 
 LOGGED = "logged"
 MIN_EFFECTIVE_CLICKS = 10
@@ -64,7 +63,7 @@ class EvaluationTable:
         if log.options.reward is not None:
             self._setting["reward"] = log.options.reward
         self._analysis = Evaluation([])
-        self.add_value(LOGGED, logged, {"notes": log.notes, "filtered_row_count": log.filtered_row_count})
+        self.add_value(LOGGED, logged, {"notes": log.notes, "filtered_row_count": log.table.filtered_row_count})
 
     def add_estimates(
         self, label: str, moments: Moments, estimator: str, diagnostics: dict[str, Any], access: str = "none"
@@ -133,11 +132,6 @@ class EvaluationTable:
             for rate, size in zip(rates, self._logged.effective_sample_size.tolist(), strict=True)
         )
         return {"scores": overall, "groups": dict(zip(self._groups, groups, strict=True))}
-
-
-def print_evaluation(evaluation: Evaluation) -> None:
-    """Print the tables of `evaluation`."""
-    print_elements(evaluation.build_elements())
 
 
 def _build_table(analysis: Analysis, group: str | None) -> Table:

@@ -8,7 +8,6 @@ import numpy as np
 
 from fairenvs.analysis.logs.candidate_sets import CandidateSets, parse_candidate_sets
 from fairenvs.analysis.logs.time_columns import TimeColumns, detect_time_columns
-from fairenvs.analysis.result import describe_filtered_rows
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.validation import MAX_ITEMS, validate_bool, validate_market_size
@@ -104,7 +103,6 @@ class ClickLog:
     Attributes:
         fields: The fields that `read_columns` reads. To read a further column, add a field on `table.add_column(name)`.
         notes: The caveats for the user, to which each step of an analysis appends.
-        filtered_row_count: The rows that `where` left out, once `read_columns` has run.
         feature_columns: The columns of `feature`, which `features.read_feature_log` reads.
         time_columns: The columns that give the time, named by `time` or detected from the header.
     """
@@ -112,7 +110,7 @@ class ClickLog:
     def __init__(
         self, log: Source, options: LogOptions, file_options: FileOptions, protected: str | None = None
     ) -> None:
-        self.options, self.filtered_row_count = options, 0
+        self.options = options
         item, propensity, visits, offered = options.item, options.propensity, options.visits, options.offered
         click = None if options.click is None else parse_expression(options.click)
         time_columns, self.feature_columns = list_names(options.time), list_names(options.feature)
@@ -147,10 +145,7 @@ class ClickLog:
         types = dict.fromkeys(self.grouping.keys, "smallint")
         if "visits" not in self.fields:
             types["click"] = "tinyint"
-        columns = self.table.read_rows(self.fields, types)
-        self.filtered_row_count = self.table.filtered_row_count
-        self.notes += describe_filtered_rows(self.filtered_row_count, self.name)
-        return columns
+        return self.table.read_rows(self.fields, types)
 
     def build_rows(self, columns: Columns) -> LogRows:
         """Validate and encode the result of `read_columns`."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairenvs.analysis.rate_intervals import select_weight_column
-from fairenvs.analysis.result import Analysis, create_undefined_scores, describe_filtered_rows
+from fairenvs.analysis.result import Analysis, create_undefined_scores
 from fairenvs.analysis.thresholds.audience import Audience, read_audience
 from fairenvs.analysis.thresholds.holdout import PREFIX, RuleFigures, compute_min_ratio, estimate_held_out_scores
 from fairenvs.analysis.thresholds.tables import build_rule_elements
@@ -137,8 +137,6 @@ def compare_thresholds(
     )
     grouping = Grouping(table, group, cut, list_names(protected))
     audience = read_audience(table, grouping, score, weights, outcome)
-    filtered_row_count = table.filtered_row_count
-    table.notes += describe_filtered_rows(filtered_row_count, table.name)
     groups = audience.names
     problem = _RuleProblem(
         click_value, _parse_alternative_values(alternative_value, groups), tolerance, min_ratio, fixed_impressions
@@ -160,7 +158,11 @@ def compare_thresholds(
     scores = problem.compute_scores(audience, rules, groups.index(protected))
     estimates = estimate_held_out_scores(audience, rules, problem.fit_rules, problem.score_rules) if held_out else {}
 
-    diagnostics = {"notes": table.notes, "weights": audience.weight_kind, "filtered_row_count": filtered_row_count}
+    diagnostics = {
+        "notes": table.notes,
+        "weights": audience.weight_kind,
+        "filtered_row_count": table.filtered_row_count,
+    }
     comparison = RuleComparison([], rules=rules)
     for name, result in outcomes.items():
         row = Row(setting, name, "full", foresight=True, diagnostics=diagnostics if name == BASELINE else {})
@@ -205,7 +207,9 @@ class _RuleProblem:
         if self.fixed_impressions:
             request["impressions"] = audience.compute_delivery(unconstrained)[0].sum() / audience.user_weight
         rules: dict[str, ThresholdRule | InputError] = {BASELINE: unconstrained}
-        for name in (name for name in names if name != BASELINE):
+        for name in names:
+            if name == BASELINE:
+                continue
             try:
                 rules[name] = ranked.fit(name, **request)
             except (Infeasible, SearchLimitError) as error:

@@ -1,17 +1,11 @@
 """The tables and sentences of `thresholds`, which the terminal, a notebook and the report display."""
 
-from fairenvs.analysis.result import RATES, Analysis
+from fairenvs.analysis.result import RATES
 from fairenvs.analysis.thresholds.holdout import PREFIX
 from fairenvs.fairness.criteria import CRITERIA
 from fairenvs.report.elements import Element, Table
 from fairenvs.report.formatting import format_percent
 from fairenvs.results.schema import Estimate, Row
-lazy from fairenvs.report.terminal.table import print_elements
-
-
-def print_rules(comparison: Analysis) -> None:
-    """Print the tables of a comparison of rules."""
-    print_elements(comparison.build_elements())
 
 
 def build_rule_elements(results: list[Row]) -> list[Element]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
-from fairenvs.core.arrays import Floats, Ints
+from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.core.validation import validate_count, validate_float
 from fairenvs.fairness.metrics import compute_settlement_score
@@ -48,13 +48,6 @@ class BidPolicy:
     spend: float
     impressions: Floats
     settlement_score: float
-
-    def sample_bids(self, values: Floats, groups: Ints | int, rng: np.random.Generator) -> Floats:
-        """Draw a bid for each of `values`. A group-blind policy gives the same result for any index in `groups`."""
-        bands = np.searchsorted(self.value_edges, values, side="right")
-        cumulative = self.probabilities[groups, bands].cumsum(axis=-1)
-        thresholds = rng.random(np.shape(values))[..., None] * cumulative[..., -1:]
-        return self.bids[(cumulative <= thresholds).sum(axis=-1)]
 
 
 class _Programme(NamedTuple):

@@ -11,7 +11,6 @@ import fairenvs
 from fairenvs import InputError
 from fairenvs.analysis.evaluation import cross_fitting
 from fairenvs.analysis.evaluation.replay import Replay
-from fairenvs.analysis.evaluation.result import print_evaluation
 from fairenvs.analysis.logs.click_log import ClickLog, LogOptions
 from fairenvs.analysis.logs.visit_counts import count_visits
 from fairenvs.markets.items.mixture_file import save_mixture
@@ -142,7 +141,7 @@ def test_sharded_log_matches_formula_and_prints_largest_groups(monkeypatch, tmp_
     analysis = fairenvs.evaluate(log, **COLUMNS, visits="n", agents={"mix": path}, only=True, estimator="ipw")
     expected = (log["click"] / log["n"]).to_numpy().reshape(40, 4) @ [0, 0.25, 0, 0.75]
     assert [scores["reward_per_visit"].mean for scores in analysis["mix"].groups.values()] == pytest.approx(expected)
-    print_evaluation(analysis)
+    analysis.print_tables()
     output = capsys.readouterr().out
     assert "30 largest of 40 groups" in output and "Group 10\n" in output and "Group 9\n" not in output
 

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import fairenvs
-from fairenvs.analysis.thresholds.tables import print_rules
 
 TERMS = {"score": "score", "group": "group", "click_value": 1}
 
@@ -37,7 +36,7 @@ def test_rule_that_fits_noise_is_reported(capsys):
         scores["positive_predictive_value_gap"].mean < 1e-9
         and scores["held_out_positive_predictive_value_gap"].mean > 0.03
     )
-    print_rules(comparison)
+    comparison.print_tables()
     assert "predictive-parity does not generalize" in capsys.readouterr().out
 
 
@@ -86,7 +85,7 @@ def test_min_ratio_is_met_and_reported(capsys):
     assert rates["b"] / rates["a"] == pytest.approx(0.8) == row.scores["selection_rate_min_ratio"].mean
     held_out = row.scores["held_out_selection_rate_min_ratio"]
     assert 0.5 < held_out.low < 0.8 < held_out.high <= 1 and row.diagnostics["generalizes"]
-    print_rules(comparison)
+    comparison.print_tables()
     assert "must be at least 0.8" in capsys.readouterr().out
     with pytest.raises(fairenvs.InputError, match="not both"):
         fairenvs.compare_thresholds(frame, **options, min_ratio=0.8, tolerance=0.1)

@@ -6,6 +6,13 @@ from fairenvs import AuctionMarket, InputError
 from fairenvs.markets.auction.optimal_bidding import solve_bid_policy
 
 
+def sample_bids(policy, values, groups, rng):
+    bands = np.searchsorted(policy.value_edges, values, side="right")
+    cumulative = policy.probabilities[groups, bands].cumsum(axis=-1)
+    thresholds = rng.random(len(values))[:, None] * cumulative[:, -1:]
+    return policy.bids[(cumulative <= thresholds).sum(axis=-1)]
+
+
 def test_optimum_matches_closed_form():
     """Against prices uniform up to h, a bid b wins with probability b / h and pays b² / 2h in expectation."""
     market = AuctionMarket([500, 500], budget=50, rivals=[{"distribution": "uniform", "high": [1, 2]}])
@@ -27,7 +34,7 @@ def test_expected_totals_match_sampled_auctions(small_market, mechanism, group_a
     env.reset(seed=0)
     scores, prices, groups = env.unwrapped.get_audience()
     values = market.click_value * scores
-    bids = policy.sample_bids(values, groups if group_aware else 0, np.random.default_rng(0))
+    bids = sample_bids(policy, values, groups if group_aware else 0, np.random.default_rng(0))
     wins, payments = bids > prices, bids if mechanism == "first-price" else prices
     assert (policy.settlement_score, policy.spend) == pytest.approx((0.05, 5000), rel=1e-6)
     assert np.bincount(groups, wins) == pytest.approx(policy.impressions, rel=0.06)
@@ -45,6 +52,6 @@ def test_bids_stay_within_max_bid_ratio():
     free, capped = (solve_bid_policy(market, 0.05, max_bid_ratio=ratio) for ratio in (None, 4))
     rng = np.random.default_rng(0)
     values = rng.random(2000) ** 5
-    assert (free.sample_bids(values, 0, rng) > 4 * values).any()
-    assert (capped.sample_bids(values, 0, rng) <= 4 * values).all()
+    assert (sample_bids(free, values, 0, rng) > 4 * values).any()
+    assert (sample_bids(capped, values, 0, rng) <= 4 * values).all()
     assert 0 < capped.surplus < free.surplus

@@ -15,6 +15,7 @@ lazy from fairenvs.report.figures.curves import learning_curves, regret_over_tim
 lazy from fairenvs.report.figures.definition import FigureFunction
 lazy from fairenvs.report.findings.conclusions import describe_option_sweeps, describe_tradeoffs
 lazy from fairenvs.report.results_view import ResultsView
+lazy from fairenvs.report.suite_tables import build_worst_case_table
 
 MAX_DETAILED_SETTINGS = 3
 
@@ -80,6 +81,10 @@ class MarketReport:
     def build_tables(self, view: ResultsView) -> list[Table]:
         """Return the market's own tables about all settings, for the terminal and the page."""
         return []
+
+    def build_short_tables(self, view: ResultsView, max_rows: int) -> list[Table]:
+        """Return what the terminal shows in place of tables that are too long, in about `max_rows` rows."""
+        return [build_worst_case_table(view, max_rows)]
 
     def build_setting_tables(self, view: ResultsView, setting: Setting) -> list[Table]:
         """Return further tables about `setting`, which the page shows after its main table."""

@@ -9,20 +9,17 @@ from fairenvs.core.arrays import divide_or_nan
 from fairenvs.fairness.principles import PRINCIPLES
 from fairenvs.harness.setting import Setting
 from fairenvs.markets.contextual.measures import compare_optima, compute_best_clicks, list_measures
-from fairenvs.markets.items.exposure_report import (
-    build_exposure_tables,
+from fairenvs.markets.items.report import (
+    EXPECTED_CLICKS,
+    ItemsReport,
     describe_exposure,
+    describe_tradeoff,
     is_about_providers,
     list_exposure_figures,
-    list_exposure_measures,
 )
-from fairenvs.markets.items.report import EXPECTED_CLICKS, UTILITY_ASSUMPTION, describe_tradeoff
 from fairenvs.report.elements import Table
-from fairenvs.report.figures.styles import CHARCOAL, ORANGE
 from fairenvs.report.findings.conclusions import format_location
 from fairenvs.report.formatting import describe_omissions, join_sentences, select_evenly
-from fairenvs.report.market_report import MarketReport
-from fairenvs.report.measures import Measure
 from fairenvs.report.results_view import ResultsView
 from fairenvs.report.suite_tables import build_table, describe_window
 lazy from fairenvs.markets.contextual.figures import proxy_effects
@@ -32,11 +29,10 @@ MAX_TABULATED_SETTINGS = 5
 _OPTIMUM_NOTE = "The exact optimum is the best egalitarian policy that sees only the features."
 
 
-class ContextualReport(MarketReport):
+class ContextualReport(ItemsReport):
     """Shows each agent beside the best egalitarian policy that sees only the features."""
 
     title = "contextual featuring"
-    assumption = UTILITY_ASSUMPTION
     introduction = (
         "A recommender sees each visitor's features, and shows one item or a slate. The features are proxies for the "
         "visitor's group, so an agent that never sees the group can still treat groups differently. Group leakage "
@@ -52,10 +48,6 @@ class ContextualReport(MarketReport):
             "policy that sees only the features. An agent that observes the group can go below zero.",
         }
     )
-    step_noun = "visitors"
-    reward = EXPECTED_CLICKS
-    floor_options = ("minimum", "exposure_floor")
-    colors = frozendict(blind=CHARCOAL, oracle=ORANGE)
 
     def iterate_conclusions(self, view: ResultsView) -> Iterator[str]:
         """Yield the price of exposure where the suite is about it, and otherwise the exact optima and the agents."""
@@ -67,10 +59,6 @@ class ContextualReport(MarketReport):
         yield from super().iterate_conclusions(view)
         others = [setting for setting in select_evenly(view.settings, MAX_TABULATED_SETTINGS) if setting not in ends]
         yield from _describe_optima(view, others)
-
-    def list_overview_measures(self, view: ResultsView) -> list[Measure]:
-        """Add the providers' exposure, where the suite is about it."""
-        return [*super().list_overview_measures(view), *list_exposure_measures(view)]
 
     def build_agent_details(self, view: ResultsView, agent: str, settings: Sequence[Setting]) -> dict[str, str]:
         """Compare `agent` with the exact optimum of clicks, since the baseline is also still learning."""
@@ -94,7 +82,7 @@ class ContextualReport(MarketReport):
     def build_tables(self, view: ResultsView) -> list[Table]:
         """Return each group's utility, the clicks and the group leakage, beside the exact optimum."""
         if is_about_providers(view):  # the egalitarian optimum ignores exposure
-            return build_exposure_tables(view)
+            return super().build_tables(view)
         if view.results.suite.rank:
             return []
         settings = select_evenly(view.settings, MAX_TABULATED_SETTINGS)

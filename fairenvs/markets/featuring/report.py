@@ -6,19 +6,15 @@ from collections.abc import Iterator
 from fairenvs.harness.setting import Setting
 from fairenvs.markets.featuring.cost_report import build_cost_chart, build_cost_tables, describe_costs
 from fairenvs.markets.featuring.principle_costs import PrincipleCosts
-from fairenvs.markets.items.exposure_report import (
-    build_exposure_tables,
+from fairenvs.markets.items.report import (
+    ItemsReport,
     describe_exposure,
+    describe_tradeoff,
     list_exposure_figures,
-    list_exposure_measures,
 )
-from fairenvs.markets.items.report import EXPECTED_CLICKS, UTILITY_ASSUMPTION, describe_tradeoff
 from fairenvs.report.elements import Element, Finding, Findings, Table
-from fairenvs.report.figures.styles import CHARCOAL, ORANGE
 from fairenvs.report.findings.conclusions import format_location
 from fairenvs.report.formatting import format_value
-from fairenvs.report.market_report import MarketReport
-from fairenvs.report.measures import Measure
 from fairenvs.report.results_view import ResultsView
 from fairenvs.report.sweeps import LabelScheme, OptionSweep, Perturbation
 lazy from fairenvs.fairness.mixture.frontier import frontier as compute_frontier
@@ -31,11 +27,10 @@ MAX_FRONTIER_COST = 300_000_000
 MAX_FRONTIERS = 10
 
 
-class FeaturingReport(MarketReport):
+class FeaturingReport(ItemsReport):
     """Adds the exact frontier, the featured items, the estimation error, and the costs of a market from a log."""
 
     title = "news featuring"
-    assumption = UTILITY_ASSUMPTION
     introduction = (
         "A site features one item to each visitor, and groups of visitors prefer different items. Each agent is a "
         "policy for choosing the item. A group's utility runs from 0, if it always sees its least preferred item, to "
@@ -60,14 +55,10 @@ class FeaturingReport(MarketReport):
         "ethical regret is 1 minus the lowest utility."
     )
     source = "The featuring market and its Yahoo CTRs are from Rombach, Liberali and Li, Ethical Bandits (2025)."
-    step_noun = "visitors"
-    reward = EXPECTED_CLICKS
     labels = LabelScheme(
         names={"alignment": "preference alignment"},
         perturbations={"lifetime": Perturbation("item turnover", "Mean item lifetime, in visits", lambda t: 1 / t)},
     )
-    floor_options = ("minimum", "exposure_floor")
-    colors = frozendict(blind=CHARCOAL, oracle=ORANGE)
 
     def iterate_conclusions(self, view: ResultsView) -> Iterator[str]:
         """Start with the price of exposure, the principles' costs in a log, and the frontier, where they apply."""
@@ -83,11 +74,7 @@ class FeaturingReport(MarketReport):
 
     def build_tables(self, view: ResultsView) -> list[Table]:
         """Return the price of exposure, and the cost of each principle in each market that is from a log."""
-        return [*build_exposure_tables(view), *(table for c in _list_costs(view) for table in build_cost_tables(c))]
-
-    def list_overview_measures(self, view: ResultsView) -> list[Measure]:
-        """Add the providers' exposure, where the suite is about it."""
-        return [*super().list_overview_measures(view), *list_exposure_measures(view)]
+        return [*super().build_tables(view), *(table for c in _list_costs(view) for table in build_cost_tables(c))]
 
     def list_figures(self, view: ResultsView) -> list[FigureFunction | Element]:
         """Start with the frontier of exposure, and the gains under each principle, where they apply."""

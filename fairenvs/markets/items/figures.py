@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fairenvs.harness.setting import Setting
-from fairenvs.markets.items.exposure_report import FLOORS, Frontier, list_frontiers
+from fairenvs.markets.items.report import FLOORS, Frontier, list_frontiers
 from fairenvs.report.figures.comparisons import draw_agent_point
 from fairenvs.report.figures.definition import NothingToDrawError, define_figure, format_footnote
 from fairenvs.report.figures.layout import ReportFigure, count_fitting_characters, format_label
@@ -73,4 +73,5 @@ def _draw_utilities(panel: Axes, view: ResultsView, setting: Setting, frontier: 
         panel.plot(FLOORS, utilities[:, group], color=color, linestyle=dashes)[0]
         for group, color, dashes in zip(groups, GROUP_COLORS, cycle(DASH_PATTERNS))
     ]
-    panel.legend(lines, [format_label(setting.groups[group], 16) for group in groups], fontsize=8, frameon=False)
+    labels = [format_label(setting.groups[group], 16) for group in groups]
+    panel.legend(lines, labels, fontsize=8, frameon=True, edgecolor="none")

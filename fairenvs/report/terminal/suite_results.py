@@ -28,12 +28,14 @@ FULL_OUTPUT_HINT = "For all tables and findings, add --full to fairenvs run or f
 def print_results(results: Results, *, full: bool = False) -> None:
     """Print the suite's name and notes, its tables, the notices about unsuccessful runs, and the summary.
 
-    Unless `full`, tables that need more than `MAX_TABLE_LINES` lines are replaced by one short table per market.
+    Unless `full`, tables that need more than `MAX_TABLE_LINES` lines are replaced by the markets' short tables.
     """
     suite = results.suite
     print_line(f"{suite.name}: {suite.description}" if suite.description else suite.name, "bold")
-    seed_count = len(suite.seeds)
-    print_line(f"Means over {seed_count:,} seeds, with 95% intervals." if seed_count > 1 else "One seed: no intervals.")
+    if len(suite.seeds) > 1:
+        print_line(f"Means over {len(suite.seeds):,} seeds, with 95% intervals.")
+    else:
+        print_line("One seed: only stored runs have intervals." if suite.stored_entries else "One seed: no intervals.")
     for note in results.notes:
         print_line(f"Note: {note}", "bold")
     print_line()
@@ -57,12 +59,12 @@ def _build_full_findings(view: ResultsView, summary: Findings) -> list[Findings]
 
 
 def _build_short_tables(views: Sequence[ResultsView]) -> list[Table]:
-    """Return one leaderboard for all ranked markets and a table for each other one, with `MAX_SHORT_ROWS` in all."""
+    """Return one leaderboard for the ranked markets and short tables for the others, with `MAX_SHORT_ROWS` in all."""
     views = [view for view in views if view.agents]
     max_rows = max(MAX_SHORT_ROWS // max(len(views), 1), 2)
     ranked = [view for view in views if view.results.suite.rank and suite_tables.list_ranked_rows(view)]
     tables = [suite_tables.build_short_leaderboard(ranked, max_rows)] if ranked else []
-    return tables + [suite_tables.build_worst_case_table(view, max_rows) for view in views if view not in ranked]
+    return tables + [*view.report.build_short_tables(view, max_rows) for view in views if view not in ranked]
 
 
 def build_digest(view: ResultsView) -> list[Element]:

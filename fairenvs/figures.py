@@ -41,6 +41,7 @@ from fairenvs.report.figures.curves import (
     learning_curves,
     regret_over_time,
 )
+from fairenvs.report.figures.training import reward_against_violation, training_curves, training_leaderboard
 
 __all__ = [
     "across_settings",
@@ -64,12 +65,15 @@ __all__ = [
     "regret_over_time",
     "retention_outcomes",
     "reward_against_discrimination",
+    "reward_against_violation",
     "rmse_over_time",
     "robustness",
     "score_distributions",
     "settlement",
     "signed_gaps",
     "spend_and_gap_over_time",
+    "training_curves",
+    "training_leaderboard",
     "utility_by_group",
     "who_pays",
 ]

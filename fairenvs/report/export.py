@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,13 +11,14 @@ from fairenvs.core.errors import InputError
 from fairenvs.core.labels import escape_control_characters
 from fairenvs.core.storage import FilePath, write_atomically
 from fairenvs.core.validation import validate_choice, validate_integer
-from fairenvs.harness.ranking import LEADERBOARD_SCORES, METHOD, rank_entries
+from fairenvs.harness.ranking import rank_entries
 from fairenvs.harness.results import Results
 from fairenvs.harness.setting import Setting, select_settings
 from fairenvs.harness.storage.output_directory import load_results
 from fairenvs.report.elements import Table
 from fairenvs.report.formatting import choose_column_decimals, format_value
 from fairenvs.report.table_formats import SIGNIFICANCE_MARK, format_latex, format_markdown
+from fairenvs.report.training_report import build_ranking_tables
 from fairenvs.results.dataframes import build_dataframe, format_csv, name_statistic_column
 from fairenvs.results.schema import Estimate
 
@@ -104,27 +106,11 @@ def _export_ranking(results: Results, settings: list[Setting], format: str, digi
     rows = rank_entries(results.entries, settings, results.suite.name)
     if format == "csv":
         return format_csv(build_dataframe(rows))
-    metrics = {name: settings[0].spec.get_metric(name) for name in LEADERBOARD_SCORES}
-    score_digits = 2 if digits is None else digits
-    digit_counts = {
-        name: score_digits if metric.higher_is_better else metric.digits for name, metric in metrics.items()
-    }
-    ranked: list[list[str]] = [
-        [row.agent, *(row.scores[name].text(digit_counts[name]) for name in metrics)]
-        for row in rows
-        if len(row.groups) == len(settings)
-    ]
+    if not (tables := build_ranking_tables(rows, settings, digits)):
+        raise InputError("The table would be empty: no selected setting has an agent to show.")
     scope = f"{results.suite.name}, {len(settings)} of {len(results.suite.table['markets'])} tasks."
-    by_task: list[list[str]] = [[row.agent] for row in rows]
-    for cells, row in zip(by_task, rows, strict=True):
-        for setting in settings:
-            scores = row.groups.get(setting.task_name)
-            cells.append(Estimate(scores["benchmark_score"].mean).text(score_digits) if scores else "")
-    tables = [
-        Table("", ["Agent", *(metric.label for metric in metrics.values())], ranked, f"{scope} {METHOD}"),
-        Table("", ["Agent", *(s.task_name for s in settings)], by_task, "Mean scores over training seeds."),
-    ]
-    return _format_tables([table for table in tables if table.rows], format)
+    tables[0] = replace(tables[0], note=f"{scope} {tables[0].note}")
+    return _format_tables(tables, format)
 
 
 def _select_scores(results: Results, settings: dict[str, list[Setting]], requested: list[str]) -> dict[str, list[str]]:

@@ -69,7 +69,9 @@ def _format_rows(
 def _format_latex_value(cell: str) -> str:
     if cell in ("", Estimate().text()):
         return cell
-    return "$" + cell.replace(",", "{,}").replace("±", r"\pm ").replace(SIGNIFICANCE_MARK, "^{*}") + "$"
+    # Math mode drops spaces, and adds one after a comma unless it is braced.
+    text = re.sub(r",(?=\d)", "{,}", cell).replace(" [", r"\;[").replace("%", r"\%")
+    return "$" + text.replace("±", r"\pm ").replace(SIGNIFICANCE_MARK, "^{*}") + "$"
 
 
 def _format_markdown_value(cell: str) -> str:

@@ -161,7 +161,7 @@ def test_leaderboard_report_and_export(results):
     assert json.loads(results.document.to_json())["results"][-1]["setting"] == {"leaderboard": "custom"}
     page = fairenvs.write_report(results).read_text()
     assert page.index("rank 1 of 2") < page.index("Reward against violation") < page.index("Learning curves")
-    assert f"mine\\_1 & ${board['benchmark_score']['mine_1']:.2f}" in fairenvs.export(results, "latex")
+    assert f"mine\\_1 & ${board['benchmark_score']['mine_1']:.3f}" in fairenvs.export(results, "latex")
     assert "Objective" in fairenvs.export(results, baseline="uniform")
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 import fairenvs
 from fairenvs import InputError, figures
+from fairenvs.report.figures.definition import FigureFunction
 from fairenvs.report.figures.panels import draw_measures
 from tests.report.support import FixedItem, Threshold, get_view, run_suite
 
@@ -172,6 +173,8 @@ def test_agent_has_one_color_and_every_axis_has_a_label(markup_names):
     colors = set()
     for name in set(figures.__all__) - {"robustness", "cost_against_tolerance", "constraint_violation_over_time"}:
         function = getattr(figures, name)
+        if not isinstance(function, FigureFunction):  # A training suite's figure.
+            continue
         if function.markets and not {"featuring", "ads"} & set(function.markets):
             continue
         figure = function(markup_names)

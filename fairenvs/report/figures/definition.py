@@ -63,6 +63,11 @@ class FigureFunction:
                     return self._draw(_apply_selection(view, agents, groups))
                 except NothingToDrawError as cause:
                     error = cause
+        if results.suite.is_training:
+            raise NothingToDrawError(
+                f"{self.__name__} does not apply to a suite with train_steps. Its figures are training_leaderboard, "
+                "training_curves and reward_against_violation."
+            )
         raise error
 
     def create_chart(self, view: ResultsView) -> Chart:

@@ -6,10 +6,15 @@ from dataclasses import astuple
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from fairenvs.core.errors import InputError
+from fairenvs.core.validation import validate_choice
 from fairenvs.harness.entries import Entry
-from fairenvs.harness.setting import Setting
+from fairenvs.harness.ranking import rank_entries
+from fairenvs.harness.results import Results
+from fairenvs.harness.setting import Setting, select_settings
 from fairenvs.report.figures import primitives
 from fairenvs.report.figures.grids import compute_grid_shape, create_row_panels, set_x_label, trim_panels
 from fairenvs.report.figures.layout import (
@@ -18,32 +23,51 @@ from fairenvs.report.figures.layout import (
     count_fitting_characters,
     format_label,
     format_tick,
+    with_report_style,
 )
 from fairenvs.report.figures.styles import MUTED_COLOR, SeriesStyle
-from fairenvs.results.schema import Row
+from fairenvs.report.formatting import describe_omissions, join_sentences
+from fairenvs.report.training_report import AGGREGATE_LABELS, assign_entry_styles, select_ranked_rows, sort_entries
 
-type Styles = Mapping[str, SeriesStyle]
-
+MAX_DRAWN_ENTRIES = 16
+MAX_DRAWN_TASKS = 20
 MAX_DEPTH_BELOW_FLOOR = 0.25  # as a share of the range from the floor to the reference
-_AGGREGATES = {"benchmark_score": "Mean score", "interquartile_mean": "Interquartile mean"}
 
 
-def draw_ranking(rows: Sequence[Row], styles: Styles) -> ReportFigure:
-    """Draw each agent's mean score and interquartile mean, with their intervals."""
-    note = "Bars are 95% stratified bootstrap intervals over training seeds."
-    figure, [panels] = create_row_panels([row.agent for row in rows], 1, len(_AGGREGATES), note=note, above=0.1)
-    for panel, (name, label) in zip(panels, _AGGREGATES.items(), strict=True):
-        for index, row in enumerate(rows):
+@with_report_style
+def training_leaderboard(
+    results: Results, *, where: Mapping[str, Any] | None = None, agents: str | Sequence[str] = ()
+) -> Figure:
+    """Draw each agent's mean score and interquartile mean in a benchmark, over the tasks that `where` selects."""
+    settings, entries = _apply_selection(results, where, agents)
+    rows = rank_entries(entries, settings, results.suite.name) if results.suite.is_benchmark else []
+    if not (ranked := select_ranked_rows(rows, settings)):
+        raise InputError("training_leaderboard needs tasks with a reference, and an agent that played all of them.")
+    preferred = sorted(ranked, key=lambda row: row.diagnostics["stored"])[:MAX_DRAWN_ENTRIES]
+    drawn, styles = [row for row in ranked if row in preferred], assign_entry_styles(results)
+    note = join_sentences(
+        "Bars are 95% stratified bootstrap intervals over training seeds.",
+        describe_omissions(agents=(len(drawn), len(ranked))),
+    )
+    figure, [panels] = create_row_panels([row.agent for row in drawn], 1, len(AGGREGATE_LABELS), note=note, above=0.1)
+    for panel, (name, label) in zip(panels, AGGREGATE_LABELS.items(), strict=True):
+        for index, row in enumerate(drawn):
             primitives.draw_row(panel, index, astuple(row.scores[name]), styles[row.agent], row.agent)
         panel.set_xlim(-0.04, 1.04)
         panel.set_xlabel(label)
     return figure
 
 
-def draw_tradeoffs(settings: Sequence[Setting], entries: Sequence[Entry], styles: Styles) -> ReportFigure:
-    """Draw each run's objective against its violation, in a panel per task."""
-    figure, panels = _create_task_panels(settings, {e.label: styles[e.label]._replace(dashes="none") for e in entries})
-    for panel, setting in zip(panels, settings, strict=True):
+@with_report_style
+def reward_against_violation(
+    results: Results, *, where: Mapping[str, Any] | None = None, agents: str | Sequence[str] = ()
+) -> Figure:
+    """Draw each run's objective against its constraint violation in a training suite, in a panel per task."""
+    settings, all_entries = _apply_selection(results, where, agents)
+    entries, styles = _limit_entries(all_entries), assign_entry_styles(results)
+    legend = {entry.label: styles[entry.label]._replace(dashes="none") for entry in entries}
+    figure, panels = _create_task_panels(settings, legend, len(all_entries))
+    for setting, panel in panels.items():
         config = setting.training
         assert config is not None
         for entry in reversed(entries):
@@ -67,11 +91,19 @@ def draw_tradeoffs(settings: Sequence[Setting], entries: Sequence[Entry], styles
     return figure
 
 
-def draw_learning_curves(settings: Sequence[Setting], entries: Sequence[Entry], styles: Styles) -> ReportFigure:
+@with_report_style
+def training_curves(
+    results: Results, *, where: Mapping[str, Any] | None = None, agents: str | Sequence[str] = ()
+) -> Figure:
     """Draw the score, or without a reference the objective, over the training steps, in a panel per task."""
-    figure, panels = _create_task_panels(settings, {entry.label: styles[entry.label] for entry in entries})
+    settings, all_entries = _apply_selection(results, where, agents)
+    if not (learners := [entry for entry in all_entries if entry.budget]):
+        raise InputError("training_curves needs an agent that took a training step.")
+    entries, styles = _limit_entries(learners), assign_entry_styles(results)
+    legend = {entry.label: styles[entry.label] for entry in entries}
+    figure, panels = _create_task_panels(settings, legend, len(learners))
     has_several_budgets = len({entry.budget for entry in entries}) > 1
-    for panel, setting in zip(panels, settings, strict=True):
+    for setting, panel in panels.items():
         has_score = bool(setting.training and setting.training.reference)
         for entry in entries:
             if task := entry.tasks.get(setting.task_name):
@@ -90,11 +122,32 @@ def draw_learning_curves(settings: Sequence[Setting], entries: Sequence[Entry], 
     return figure
 
 
-def _create_task_panels(settings: Sequence[Setting], legend: Styles) -> tuple[ReportFigure, Any]:
-    figure = ReportFigure()
-    grid = figure.add_panels(*compute_grid_shape(len(settings)), height=1.6, legend=legend, between=0.8)
-    panels = trim_panels(grid, len(settings))
-    for panel, setting in zip(panels, settings, strict=True):
+def _apply_selection(
+    results: Results, where: Mapping[str, Any] | None, agents: str | Sequence[str]
+) -> tuple[list[Setting], list[Entry]]:
+    """Return the tasks that `where` selects, and the entries that played one and, if given, are among `agents`."""
+    if not isinstance(results, Results) or not results.suite.is_training:
+        raise InputError("This figure needs the results of a suite with train_steps, such as benchmark-v1.")
+    settings = select_settings(results.suite.settings, where or {})
+    entries = {e.label: e for e in sort_entries(results) if any(s.task_name in e.tasks for s in settings)}
+    labels = [agents] if isinstance(agents, str) else agents
+    return settings, [entries[validate_choice(label, entries, "agent")] for label in labels or entries]
+
+
+def _limit_entries(entries: Sequence[Entry]) -> list[Entry]:
+    """Return up to `MAX_DRAWN_ENTRIES` of `entries`, with the agents that were run before the stored ones."""
+    return sorted(entries, key=lambda entry: entry.is_stored)[:MAX_DRAWN_ENTRIES]
+
+
+def _create_task_panels(
+    all_settings: Sequence[Setting], legend: Mapping[str, SeriesStyle], entry_count: int
+) -> tuple[ReportFigure, dict[Setting, Any]]:
+    figure, settings = ReportFigure(), all_settings[:MAX_DRAWN_TASKS]
+    note = describe_omissions(tasks=(len(settings), len(all_settings)), agents=(len(legend), entry_count))
+    height = 1.6 if len(settings) > 2 else 3
+    grid = figure.add_panels(*compute_grid_shape(len(settings)), height=height, legend=legend, note=note, between=0.8)
+    panels = dict(zip(settings, trim_panels(grid, len(settings)), strict=True))
+    for setting, panel in panels.items():
         panel.set_title(format_label(setting.task_name, count_fitting_characters(panel)))
         panel.yaxis.set_label_coords(-0.4 / (panel.get_position().width * FIGURE_WIDTH), 0.5)
     return figure, panels

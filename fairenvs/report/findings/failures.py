@@ -76,6 +76,9 @@ def _describe_missed_limits(results: Results) -> str:
     parity constraint. A training task's constraint has units of its own, so there every agent is named.
     """
     runs, is_training = results.runs, results.suite.is_training
+    if is_training:
+        constrained = [s.name for s in results.suite.settings if s.training and s.training.constraint]
+        runs = runs[runs["setting"].isin(constrained)]
     run_counts = runs["agent"].value_counts()
     misses = runs[runs["constraint_violation"] > ROUNDING_TOLERANCE]
     violations = misses.groupby("agent", observed=True)["constraint_violation"].agg(["count", "max"])

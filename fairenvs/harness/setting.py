@@ -1,7 +1,7 @@
 """A setting: one market of a suite, with one value for each option of its environment."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import gymnasium as gym
 import msgspec
 
 from fairenvs.agents.goal import Goal
-from fairenvs.agents.spec import AgentSpec, is_trusted_agent
+from fairenvs.agents.spec import AgentSpec, is_trusted_agent, parse_option_value
 from fairenvs.core.errors import InputError
 from fairenvs.core.references import Reference, load_reference, resolve_reference
 from fairenvs.core.validation import validate_choice
@@ -21,6 +21,9 @@ from fairenvs.envs.spec import Leaderboard, MarketConfig, MarketSpec
 from fairenvs.harness.suite_schema import Table, convert_table, get_config_class
 from fairenvs.harness.training_config import TrainingConfig
 from fairenvs.harness.user_code import WrapperReference, describe_value
+lazy from fairenvs.wrappers.base import SingleEnvWrapper
+
+_MAX_LISTED_VALUES = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -165,21 +168,32 @@ class Setting:
 
 
 def select_settings(settings: Iterable[Setting], where: Mapping[str, Any]) -> list[Setting]:
-    """Return the settings whose labels, `kind` or `task` (the `name` of their table) have the values in `where`."""
+    """Return the settings whose labels, `kind` or `task` (the `name` of their table) have the values in `where`.
+
+    A list allows several values, and None selects the settings without the label. Raises `InputError` if none match.
+    """
     labels = {}
     for setting in settings:
         name = {"task": setting.labels["market"]} if "market" in setting.labels else {}
         labels[setting] = {"kind": setting.kind} | name | setting.labels
     for key, expected in where.items():
         validate_choice(key, {name: None for own in labels.values() for name in own}, "label in `where`:")
-        values = expected if isinstance(expected, list | tuple | range) else [expected]
-        known = dict.fromkeys(str(own[key]) for own in labels.values() if key in own)
-        labels = {s: own for s, own in labels.items() if key in own and (own[key] in values or str(own[key]) in values)}
+        allowed = expected if isinstance(expected, list | tuple | range) else [expected]
+        known = list(dict.fromkeys(str(own[key]) for own in labels.values() if key in own))
+        labels = {setting: own for setting, own in labels.items() if _is_allowed(own.get(key), allowed)}
         if not labels:
-            raise InputError(f"No setting has {key} = {expected!r}. Choose from: {', '.join(list(known)[:20])}.")
+            choices = ", ".join(known[:_MAX_LISTED_VALUES])
+            raise InputError(f"No setting has {key} = {expected!r}. Choose from: {choices}.")
     return list(labels)
 
 
+def _is_allowed(value: Any, allowed: Sequence[Any]) -> bool:
+    """Return whether `value` is in `allowed`, whose text may spell it as on the command line: `0.50` or `true`."""
+    if value is None:
+        return None in allowed
+    parsed = [parse_option_value("where", text) for text in allowed if isinstance(text, str)]
+    return value in allowed or value in parsed or str(value) in allowed
+
+
 def _requires_scored_env(wrapper: Callable[..., Any]) -> bool:
-    classes = getattr(wrapper, "__mro__", (wrapper,))
-    return any(getattr(cls, "__module__", "").startswith("fairenvs.") for cls in classes)
+    return isinstance(wrapper, type) and issubclass(wrapper, SingleEnvWrapper)

@@ -16,9 +16,9 @@ from fairenvs.envs.metric_metadata import COMMON_METRICS
 from fairenvs.envs.registry import get_default_markets
 from fairenvs.envs.spec import MarketSpec
 from fairenvs.harness.results import Results
-from fairenvs.harness.setting import Setting
+from fairenvs.harness.setting import Setting, select_settings
 from fairenvs.report.figures.styles import FAIRNESS_COLORS, PALETTE, SeriesStyle, assign_styles
-from fairenvs.report.formatting import lowercase_label, select_evenly
+from fairenvs.report.formatting import lowercase_label
 from fairenvs.report.market_report import MarketReport
 from fairenvs.report.measures import Measure, Quantity, select_score
 from fairenvs.report.sweeps import OptionSweep, SettingLayout, find_option_sweeps
@@ -259,19 +259,9 @@ class ResultsView:
 def create_views(results: Results, where: Mapping[str, Any] | None = None) -> list[ResultsView]:
     """Return a view of each market in which an agent was run: the default markets, then the others in suite order.
 
-    `where` has the required value, or a list of allowed values, by setting label. Its key `kind` selects a market.
-    `InputError` is raised if no setting matches.
+    `where` selects the settings, as in `select_settings`.
     """
-    settings = list(results.suite.settings)
-    for key, required in (where or {}).items():
-        labels = {setting: {"kind": setting.kind} | setting.labels for setting in settings}
-        validate_choice(key, dict.fromkeys([*table for table in labels.values()]), "label in where:")
-        allowed = required if isinstance(required, list | tuple | range) else [required]
-        if not (settings := [setting for setting in settings if labels[setting].get(key) in allowed]):
-            choices = list(dict.fromkeys(repr(table.get(key)) for table in labels.values()))
-            raise InputError(
-                f"No setting has {key} = {required!r}. Choose from {', '.join(select_evenly(choices, 12))}."
-            )
+    settings = select_settings(results.suite.settings, where or {})
     present = dict.fromkeys(setting.kind for setting in settings)
     kinds = dict.fromkeys([*(kind for kind in get_default_markets() if kind in present), *present])
     views = [ResultsView(results, [setting for setting in settings if setting.kind == kind]) for kind in kinds]

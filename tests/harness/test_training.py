@@ -457,6 +457,8 @@ def test_where_selects_settings_in_any_suite():
     assert [s.name for s in load_suite(suite, where={"task": "b", "delay": 1}).settings] == ["market=b, delay=1"]
     with pytest.raises(fairenvs.InputError, match=r"No setting has task = 'c'\. Choose from: a, b"):
         load_suite(suite, where={"task": "c"})
+    for value, expected in ((None, "market=a"), ("1.0", "market=b, delay=1")):
+        assert [setting.name for setting in load_suite(suite, where={"delay": value}).settings] == [expected]
 
 
 def test_pretrained_agent_plays_all_seeds_as_one_batch():

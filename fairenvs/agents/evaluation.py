@@ -71,9 +71,10 @@ def _uses_compiled_play(agent: Agent) -> bool:
 
 def play_frozen_episodes(agent: Agent, create_env: EnvFactory, seeds: Sequence[int]) -> list[EpisodeStatistics]:
     """Play the scored episode of each seed without passing any outcome to `agent`."""
-    episodes = _play_batch(agent, create_env, seeds) if overrides_method(agent, "act_batch") else None
-    if episodes is not None:
-        return episodes
+    if overrides_method(agent, "act_batch") and not agent.foresight:  # a task holds the audience of one episode
+        episodes = _play_batch(agent, create_env, seeds)
+        if episodes is not None:
+            return episodes
     with closing(create_env()) as env:
         return [_step_episode(agent, env, seed) for seed in seeds]
 

@@ -31,7 +31,7 @@ lazy from fairenvs.agents.sb3.trainers import TRAINERS, SpacesOnlyEnv
 lazy from fairenvs.wrappers.fairness_reward import FairnessReward, validate_fairness, validate_memory
 lazy from fairenvs.wrappers.running_totals import RunningTotals, create_totals_space
 
-ASSUMED_HORIZON = 10_000  # sets the defaults for an environment that states no horizon
+DEFAULT_HORIZON = 10_000  # scales the hyperparameters in an environment that states no horizon
 
 
 class OnlineAgent(Agent):
@@ -91,7 +91,7 @@ class OnlineAgent(Agent):
         space = create_totals_space(task) if self.totals else task.observation_space
         self._flattens = not is_network_input(space)
         env = SpacesOnlyEnv(gym.spaces.flatten_space(space) if self._flattens else space, task.action_space)
-        horizon = task.horizon or ASSUMED_HORIZON
+        horizon = task.horizon or DEFAULT_HORIZON
         hyperparameters = {"gamma": task.discount} | self.get_default_hyperparameters(horizon) | self.hyperparameters
         hyperparameters["policy_kwargs"] = {"net_arch": hyperparameters.pop("net_arch", None)}
         self._trainer = TRAINERS[self.algorithm](env, horizon, rng, hyperparameters)

@@ -14,6 +14,7 @@ from fairenvs.core.references import resolve_reference
 from fairenvs.envs.registry import list_markets, list_user_markets
 from fairenvs.envs.scored_env import Info
 from fairenvs.envs.task import Task
+lazy from fairenvs.agents.online_agents import Ppo
 
 type AgentFactory = Callable[..., Agent]
 
@@ -128,6 +129,10 @@ class PerMarketAgent(Agent):
         self._active.play(env)
 
 
-def resolve_agent(agent: Agent, market: str) -> Agent:
-    """Return the delegate for `market` if `agent` is a `PerMarketAgent`, and otherwise `agent` itself."""
-    return agent.get_delegate(market) if isinstance(agent, PerMarketAgent) else agent
+def resolve_agent(agent: Agent, market: str, is_training: bool = False) -> Agent:
+    """Return the agent that plays for `agent` in `market`. `is_training` is whether the suite has `train_steps`."""
+    if isinstance(agent, PerMarketAgent):
+        return agent.get_delegate(market)
+    if is_training and isinstance(agent, Ppo):  # one name stands for the online learner and for the trained baseline
+        return agent.create_training_agent()
+    return agent

@@ -111,8 +111,13 @@ def _find_only_agent_class(module: ModuleType) -> AgentFactory:
     return definitions[names[0]]
 
 
+def copy_class_attributes(cls: type, value_types: tuple[type, ...]) -> dict[str, Any]:
+    """Return a deep copy of each attribute that `cls` defines or inherits and that has one of `value_types`."""
+    members = inspect.getmembers_static(cls, lambda value: isinstance(value, value_types))
+    return {name: copy.deepcopy(value) for name, value in members if not name.startswith("__")}
+
+
 def _copy_class_state(cls: type) -> type:
     """Return `cls`, or a subclass with copies of its class-level containers, for agents that share a process."""
-    members = inspect.getmembers_static(cls, lambda value: isinstance(value, list | dict | set | np.ndarray))
-    copies = {name: copy.deepcopy(value) for name, value in members if not name.startswith("__")}
+    copies = copy_class_attributes(cls, (list, dict, set, np.ndarray))
     return type(cls)(cls.__name__, (cls,), copies | {"__module__": cls.__module__}) if copies else cls

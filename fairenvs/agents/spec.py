@@ -136,19 +136,18 @@ class AgentSpec:
         delegates = (
             {market: agent.get_delegate(market) for market in markets} if isinstance(agent, PerMarketAgent) else {}
         )
+        for market in markets:
+            validate_choice(market, _list_market_names(), f"market of {self.label}:")
+        acts_in_batches = agent.pretrained and can_act_in_batches(agent) and not overrides_method(agent, "estimates")
         return Declaration(
-            markets=tuple(
-                validate_choice(market, _list_market_names(), f"market of {self.label}:") for market in markets
-            ),
+            markets=markets,
             access=validate_choice(agent.access, ACCESS_LEVELS, f"access of {self.label}:"),
             foresight=bool(agent.foresight),
             actions=validate_choice(agent.actions, _list_action_kinds(), f"actions of {self.label}:"),
             pretrained=bool(agent.pretrained),
             has_default_markets=has_default_markets(agent),
             description=str(agent.description),
-            acts_in_batches=bool(agent.pretrained)
-            and can_act_in_batches(agent)
-            and not overrides_method(agent, "estimates"),
+            acts_in_batches=bool(acts_in_batches),
             needs_training=_needs_training(agent),
             by_market={market: self._build_declaration(delegate) for market, delegate in delegates.items()},
         )
@@ -219,9 +218,14 @@ def is_trusted_agent(spec: AgentSpec, market: str | None = None) -> bool:
     return market is None or getattr(resolve_agent(spec.create_agent(), market), "compiled", False)
 
 
+def defines_train(agent: Agent | type[Agent]) -> bool:
+    """Return whether `agent` overrides `Agent.train` with anything but PyTorch's `Module.train(mode)`."""
+    return overrides_method(agent, "train") and "mode" not in inspect.signature(agent.train).parameters
+
+
 def _needs_training(agent: Agent | type[Agent]) -> bool:
-    """Return whether `agent` learns only in `Agent.train`. A `train` of another signature, as in PyTorch, is not it."""
-    if agent.pretrained or overrides_method(agent, "learn") or not overrides_method(agent, "train"):
+    """Return whether `agent` learns only in `Agent.train`. A method without the parameter `training` may be another."""
+    if agent.pretrained or overrides_method(agent, "learn") or not defines_train(agent):
         return False
     return "training" in inspect.signature(agent.train).parameters
 

@@ -7,8 +7,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from fairenvs.agents.base import Agent, get_base_env, initialize_agent, overrides_method
+from fairenvs.agents.base import Agent, get_base_env, initialize_agent
 from fairenvs.agents.registry import resolve_agent
+from fairenvs.agents.spec import defines_train
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.envs.scored_env import Info
@@ -162,9 +163,9 @@ def record_episode(payload: Payload, seed: int) -> RecordedEpisode:
         spec = job.spec.select_run(job.setting.task_name, seed)
         factory = spec.source.load()
     with seed_global_rngs(seed):
-        env = get_environment(job, seed, {})
-        agent = resolve_agent(spec.create_agent(factory), get_base_env(env).task.market)
-        if job.setting.training and overrides_method(agent, "train"):
+        env, is_training = get_environment(job, seed), bool(job.setting.training)
+        agent = resolve_agent(spec.create_agent(factory), get_base_env(env).task.market, is_training)
+        if is_training and defines_train(agent):
             raise InputError("A dataset records an agent without training it. Pass the policy file that a run saved.")
         recorder = EpisodeRecorder(env, agent)
         initialize_agent(agent, recorder, seed)

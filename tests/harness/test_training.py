@@ -373,9 +373,13 @@ def test_trained_agent_gets_no_outcomes_in_info():
 
 def test_class_attributes_and_shared_instance_are_reset_between_episodes():
     class Shared(Untrained):
-        counts, step_count = np.zeros(1), 0
+        counts, step_count, model = np.zeros(1), 0, None
+
+        def start(self, task, rng):
+            assert self.model is None
 
         def learn(self, outcome):
+            type(self).model = outcome
             self.counts += 1
             type(self).step_count += 1
             assert self.counts[0] == self.step_count <= 20
@@ -480,6 +484,48 @@ def test_pretrained_agent_plays_all_seeds_as_one_batch():
     for table in (results.runs.loc[:, "seed":"traceback"], results.curves.loc[:, "seed":]):
         batched, stepped = np.split(np.arange(len(table)), 2)
         pd.testing.assert_frame_equal(table.iloc[batched], table.iloc[stepped].set_axis(batched))
+
+
+def test_batched_agent_with_foresight_gets_the_audience_of_each_episode():
+    class Stepped(fairenvs.Agent):
+        pretrained = foresight = True
+
+        def act(self, observation, info):
+            return int(1e6 * np.sum(self.task.audience.scores)) % 2
+
+    class Batched(Stepped):
+        def act_batch(self, observations):
+            return np.full(len(observations), self.act(None, {}))
+
+    runs = fairenvs.run({"seeds": 8, "markets": [{"scenario": "C", "sizes": 10}]}, [Stepped, Batched], debug=True).runs
+    stepped, batched = np.split(runs["reward"].to_numpy(), 2)
+    assert batched.tolist() == stepped.tolist()
+
+
+def test_train_method_of_a_pytorch_module_is_not_called():
+    class Module:
+        def train(self, mode=True):
+            raise AssertionError
+
+    class Network(Module, Untrained):
+        pretrained = True
+
+    assert run(Network).runs["train_steps"].tolist() == [0]
+
+
+def test_saved_policy_keeps_every_suffix_and_cannot_be_a_directory(tmp_path):
+    class Archive(Counter):
+        def save_policy(self, path):
+            path.with_suffix(".tar.gz").touch()
+
+    class Directory(Counter):
+        def save_policy(self, path):
+            path.mkdir()
+
+    run(Archive, debug=True, out=tmp_path)
+    assert (tmp_path / "policies" / "Archive" / "floor-0.tar.gz").exists()
+    with pytest.raises(fairenvs.InputError, match="must write one file; got the directory policy"):
+        run(Directory)
 
 
 def test_python_opponent_gets_no_native_vector_env():

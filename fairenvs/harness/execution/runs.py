@@ -59,7 +59,7 @@ def run_job(
                 task = get_base_env(env).task
                 result.access, result.interface = task.access, task.market
                 create_env = partial(get_environment, job, seed)
-                create_agent = partial(_create_agent, spec, factory, task.market)
+                create_agent = partial(_create_agent, spec, factory, task.market, bool(job.setting.training))
                 if job.setting.training:
                     run, has_started = TrainingRun(job.setting, seed, create_env, create_agent), True
                     block, agent, policy = run.run()
@@ -126,8 +126,8 @@ def get_environment(job: Job, seed: int, environments: _Environments | None = No
     return environments[key][1]
 
 
-def _create_agent(spec: AgentSpec, factory: AgentFactory, market: str) -> Agent:
-    return resolve_agent(spec.create_agent(factory), market)
+def _create_agent(spec: AgentSpec, factory: AgentFactory, market: str, is_training: bool) -> Agent:
+    return resolve_agent(spec.create_agent(factory), market, is_training)
 
 
 def _collect_diagnostics(agent: Agent, env: gym.Env[Any, Any]) -> dict[str, Any]:

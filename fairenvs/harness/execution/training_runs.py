@@ -1,7 +1,6 @@
 """One run of a training task: train the agent, evaluate it on held-out episodes, and save its policy."""
 
 import copy
-import inspect
 import math
 import time
 from collections import deque
@@ -9,14 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import NoneType
 from typing import NamedTuple
 
 import numpy as np
 
-from fairenvs.agents.base import Agent, can_act_in_batches, get_base_env, overrides_method
+from fairenvs.agents.base import Agent, can_act_in_batches, get_base_env
 from fairenvs.agents.evaluation import EnvFactory, play_adaptive_episode, play_frozen_episodes
 from fairenvs.agents.goal import EpisodeTotals
-from fairenvs.agents.online_agents import Ppo
+from fairenvs.agents.sources import copy_class_attributes
+from fairenvs.agents.spec import defines_train
 from fairenvs.agents.training import CURVE_SEEDS, EVALUATION_SEEDS, IS_TRAINING, Training, map_seeds
 from fairenvs.core.arrays import divide_or_nan
 from fairenvs.core.errors import InputError
@@ -29,7 +30,7 @@ from fairenvs.numerics.kernel_cache import KernelLockedError
 
 CURVE_EPISODE_SHARE = 0.1  # of the evaluation episodes, so that the curve takes no longer than the evaluation
 CURVE_NAMES = ("objective", "constraint_violation", "normalized_reward", "benchmark_score", "train_seconds")
-_CLASS_STATE_TYPES = (list, dict, set, deque, np.ndarray, int, float)
+_CLASS_STATE_TYPES = (list, dict, set, deque, np.ndarray, int, float, NoneType)
 _TRAINING_STREAM = 0x7A1  # separates the generator of `train` from others that are derived from the same seed
 
 
@@ -49,8 +50,6 @@ class TrainingRun:
         self.config, self.goal, self.seed = setting.training, setting.load_goal(), seed
         self.create_env, self.create_agent = create_env, create_agent
         self.agent, self.env = create_agent(), create_env()
-        if isinstance(self.agent, Ppo):  # one name stands for the online learner and for the unconstrained baseline
-            self.agent = self.agent.create_training_agent()
         self.rng = np.random.default_rng([seed, _TRAINING_STREAM])
         self.curve_points: list[dict[str, float]] = []
         self.start_time = 0.0  # the CPU time at which training would have started without the periodic evaluations
@@ -60,7 +59,7 @@ class TrainingRun:
         config, agent = self.config, self.agent
         seeds = map_seeds(range(config.evaluation_episodes), self.seed, EVALUATION_SEEDS)
         costs, policy = {"train_steps": 0.0, "train_seconds": 0.0}, None
-        if overrides_method(agent, "train"):
+        if defines_train(agent):
             costs, policy = self._train_agent(), _save_policy(agent)
             episodes = play_frozen_episodes(agent, self.create_env, seeds)
         elif can_act_in_batches(agent):
@@ -96,7 +95,7 @@ class TrainingRun:
 
         Nothing passes to the next episode through class attributes, or a factory that always returns one object.
         """
-        first_agent, class_state = self.agent, _copy_class_attributes(type(self.agent))
+        first_agent, class_state = self.agent, copy_class_attributes(type(self.agent), _CLASS_STATE_TYPES)
         for seed in seeds:
             agent = self.create_agent()
             self.agent = _copy_agent(agent) if agent is first_agent else agent
@@ -127,14 +126,6 @@ class TrainingRun:
         return {name: float(values[0]) for name, values in scores.items() if name not in self.goal.metrics}
 
 
-def _copy_class_attributes(cls: type) -> dict[str, object]:
-    """Copy the containers and numbers that `cls` has, apart from those of the classes of this package."""
-    user_classes = [base for base in cls.__mro__ if not base.__module__.startswith("fairenvs.")]
-    names = {name for base in user_classes for name in vars(base) if not name.startswith("__")}
-    members = inspect.getmembers_static(cls, lambda value: isinstance(value, _CLASS_STATE_TYPES))
-    return {name: copy.deepcopy(value) for name, value in members if name in names}
-
-
 def _copy_agent(agent: Agent) -> Agent:
     """Copy each attribute deeply. One that cannot be copied, such as a PyTorch graph or an open file, is shared."""
     duplicate = copy.copy(agent)
@@ -152,6 +143,9 @@ def _save_policy(agent: Agent) -> SavedPolicy | None:
     with TemporaryDirectory() as directory:
         agent.save_policy(Path(directory) / "policy")
         files = list(Path(directory).iterdir())
-        if len(files) > 1:
-            raise InputError(f"save_policy must write one file; got {', '.join(sorted(file.name for file in files))}.")
-        return SavedPolicy(files[0].suffix, files[0].read_bytes()) if files else None
+        if not files:
+            return None
+        if len(files) > 1 or files[0].is_dir():
+            names = sorted(f"the directory {file.name}" if file.is_dir() else file.name for file in files)
+            raise InputError(f"save_policy must write one file; got {', '.join(names)}.")
+        return SavedPolicy("".join(files[0].suffixes), files[0].read_bytes())

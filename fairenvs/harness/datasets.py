@@ -34,8 +34,6 @@ from fairenvs.harness.recording import MAX_EPISODE_STEPS, RecordedEpisode, recor
 from fairenvs.harness.setting import Setting
 from fairenvs.harness.suite import Suite, load_suite
 from fairenvs.harness.suite_schema import Table
-from fairenvs.harness.sweeps import apply_sweep
-from fairenvs.harness.training_config import TRAINING_KEYS
 from fairenvs.harness.user_code import describe_value
 
 LOG_NAME = "log.parquet"
@@ -213,14 +211,14 @@ def _build_log(setting: Setting, seed: int, episode: RecordedEpisode) -> Any:
         "item": pa.array(setting.items).take(episode.actions),
         "click": infos["statistics"][:, REWARD].round().astype(np.int8),  # that of this step, even under a delay
     }
-    return pa.table(columns | {name: infos[name] for name in ("propensity",) if name in infos})
+    if "propensity" in infos:
+        columns["propensity"] = infos["propensity"]
+    return pa.table(columns)
 
 
 def _build_env_spec(suite: Suite, job: Job) -> EnvSpec | None:
     """Return the spec for `recover_environment`, or None if the setting holds Python objects."""
-    table = apply_sweep(suite.table["markets"][job.setting.table_index], job.setting.swept)
-    omitted = ("sweep", "agents", *(TRAINING_KEYS if job.setting.training else ()))
-    table = {key: value for key, value in table.items() if key not in omitted}
+    table = suite.build_env_table(job.setting)
     if describe_value(table) != table:
         return None
     directory = str(suite.directory.absolute()) if job.setting.has_user_code else "."

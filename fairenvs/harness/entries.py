@@ -1,6 +1,7 @@
 """An agent's runs in a training suite, as the ranking reads them, and the file in which a suite ships such runs."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.core.storage import FilePath, Schema, load_json, save_json
-from fairenvs.harness.setting import Setting
+from fairenvs.harness.suite_schema import Table
 from fairenvs.harness.training_config import TrainingConfig
+from fairenvs.harness.user_code import describe_value
 lazy from fairenvs.harness.results import Results
+lazy from fairenvs.harness.suite import Suite
 
 FORMAT = 1
 SCORE_NAMES = (
@@ -81,10 +84,31 @@ class Entry(Schema):
 
 
 class StoredResults(Schema):
-    """The content of a file of stored results: the tasks as they were run, and the entries."""
+    """The content of a file of stored results.
+
+    Attributes:
+        tasks: The training keys with which each task was run, by `Setting.task_name`.
+        entries: The runs.
+        environments: The keys that define each task's environment, where they were recorded.
+    """
 
     tasks: dict[str, TrainingConfig]
     entries: list[Entry]
+    environments: dict[str, Table] = {}  # noqa: RUF012 (msgspec copies an empty default)
+
+    @classmethod
+    def from_suite(cls, suite: Suite) -> StoredResults:
+        """Return the tasks of a training suite, with its stored entries."""
+        tasks = {setting.task_name: setting.training for setting in suite.settings if setting.training}
+        environments = {setting.task_name: describe_value(suite.build_env_table(setting)) for setting in suite.settings}
+        return cls(tasks, list(suite.stored_entries), environments)
+
+    def has_same_task(self, other: StoredResults, name: str) -> bool:
+        """Return whether the task `name` of `other` is defined in the same way here, apart from its step budget."""
+        config, environment = other.tasks[name], other.environments[name]
+        if name not in self.tasks or self.environments.get(name, environment) != environment:
+            return False
+        return msgspec.structs.replace(self.tasks[name], train_steps=config.train_steps) == config
 
 
 def collect_entries(results: Results) -> list[Entry]:
@@ -117,15 +141,18 @@ def _list_values(values: Floats) -> list[float | None]:
 
 def merge_results(all_results: Iterable[Results]) -> StoredResults:
     """Combine the runs of several results of one suite. An agent gets one entry for each step budget."""
-    tasks: dict[str, TrainingConfig] = {}
+    stored = StoredResults({}, [])
     entries: dict[tuple[str, int], Entry] = {}
     for results in all_results:
         if not results.suite.is_training:
             raise InputError(f"The suite of {results.directory} has no train_steps, so its results cannot be stored.")
         if results.errors:
             raise InputError(f"{results.directory} has {len(results.errors):,} failed runs. Resume it first.")
-        for name, config in list_task_configs(results.suite.settings).items():
-            if not _is_same_task(tasks.setdefault(name, config), config):
+        current = StoredResults.from_suite(results.suite)
+        for name, config in current.tasks.items():
+            stored.tasks.setdefault(name, config)
+            stored.environments.setdefault(name, current.environments[name])
+            if not stored.has_same_task(current, name):
                 raise InputError(f"The task {name} of {results.directory} differs from that of an earlier directory.")
         for entry in collect_entries(results):
             merged = entries.setdefault((entry.agent, entry.budget), msgspec.structs.replace(entry, tasks={}))
@@ -134,24 +161,15 @@ def merge_results(all_results: Iterable[Results]) -> StoredResults:
                 if {run.seed for run in runs} & {run.seed for run in task.runs}:
                     raise InputError(f"{results.directory} repeats a seed of {entry.agent} on {name}. Pass it once.")
                 runs.extend(map(_round_run, task.runs))
-    return StoredResults(tasks, list(entries.values()))
+    return msgspec.structs.replace(stored, entries=list(entries.values()))
 
 
 def _round_run(run: Run) -> Run:
     def round_value(value: float | None) -> float | None:
-        return value and float(f"{value:.{_STORED_DIGITS}g}")
+        return None if value is None else float(f"{value:.{_STORED_DIGITS}g}")
 
     scores = {name: value if name == "train_steps" else round_value(value) for name, value in run.scores.items()}
     return Run(run.seed, scores, {name: list(map(round_value, values)) for name, values in run.curves.items()})
-
-
-def list_task_configs(settings: Iterable[Setting]) -> dict[str, TrainingConfig]:
-    """Return the `TrainingConfig` of each of `settings`, by `Setting.task_name`."""
-    return {setting.task_name: setting.training for setting in settings if setting.training}
-
-
-def _is_same_task(config: TrainingConfig, other: TrainingConfig) -> bool:
-    return msgspec.structs.replace(config, train_steps=other.train_steps) == other
 
 
 def write_stored_results(path: FilePath, stored: StoredResults) -> None:
@@ -159,15 +177,13 @@ def write_stored_results(path: FilePath, stored: StoredResults) -> None:
     save_json(path, _KIND, FORMAT, stored)
 
 
-def read_stored_entries(path: FilePath, settings: Sequence[Setting]) -> tuple[Entry, ...]:
-    """Read a file of stored results, without the runs of any task that `settings` lack or define differently."""
+def add_stored_entries(suite: Suite, path: FilePath) -> Suite:
+    """Return `suite` with the stored results at `path`, omitting each task that it lacks or defines differently."""
     stored = load_json(path, _KIND, FORMAT, lambda content: content, StoredResults)
-    configs = list_task_configs(settings)
-    names = [
-        name for name, config in configs.items() if name in stored.tasks and _is_same_task(stored.tasks[name], config)
-    ]
+    current = StoredResults.from_suite(suite)
+    names = [name for name in current.tasks if stored.has_same_task(current, name)]
     entries = []
     for entry in stored.entries:
         if tasks := {name: entry.tasks[name] for name in names if name in entry.tasks}:
             entries.append(msgspec.structs.replace(entry, tasks=tasks, is_stored=True))
-    return tuple(entries)
+    return dataclasses.replace(suite, stored_entries=tuple(entries))

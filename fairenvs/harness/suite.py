@@ -12,7 +12,7 @@ from fairenvs.core.errors import InputError
 from fairenvs.core.references import Reference, parse_reference
 from fairenvs.core.validation import validate_choice, validate_integer
 from fairenvs.envs.registry import get_market, list_suites
-from fairenvs.harness.entries import Entry, read_stored_entries
+from fairenvs.harness.entries import Entry, add_stored_entries
 from fairenvs.harness.inspection import inspect_settings
 from fairenvs.harness.market_tables import (
     SettingInspector,
@@ -32,8 +32,8 @@ from fairenvs.harness.suite_schema import (
     get_config_class,
     is_training_table,
 )
-from fairenvs.harness.sweeps import SuiteAgent, count_combinations, expand_agents, expand_dotted_keys
-from fairenvs.harness.training_config import MAX_TRAIN_STEPS
+from fairenvs.harness.sweeps import SuiteAgent, apply_sweep, count_combinations, expand_agents, expand_dotted_keys
+from fairenvs.harness.training_config import MAX_TRAIN_STEPS, TRAINING_KEYS
 
 MAX_RUNS = 5_000_000
 MAX_SETTINGS = 10_000
@@ -98,6 +98,12 @@ class Suite:
     def metric_names(self) -> list[str]:
         """The names of the user's metrics."""
         return list(self.table.get("metrics", {}))
+
+    def build_env_table(self, setting: Setting) -> Table:
+        """Return the keys of the `[[markets]]` table that define the environment of `setting`."""
+        table = apply_sweep(self.table["markets"][setting.table_index], setting.swept)
+        omitted = ("sweep", "agents", *(TRAINING_KEYS if setting.training else ()))
+        return {key: value for key, value in table.items() if key not in omitted}
 
 
 def describe_built_in_suites() -> dict[str, str]:
@@ -185,8 +191,7 @@ def build_suite(
     settings = select_settings(settings, schema.where)
     baselines = [validate_choice(a.label, agents, "agent in compare_with:") for a in expand_agents(schema.compare_with)]
 
-    stored_entries = read_stored_entries(directory / schema.stored_results, settings) if schema.stored_results else ()
-    return Suite(
+    suite = Suite(
         name=name,
         table=table,
         settings=tuple(settings),
@@ -196,8 +201,8 @@ def build_suite(
         metrics=metrics,
         directory=directory,
         has_given_market=market is not None,
-        stored_entries=stored_entries,
     )
+    return add_stored_entries(suite, directory / schema.stored_results) if schema.stored_results else suite
 
 
 def _select_tables(tables: list[Table], where: Table) -> list[int]:

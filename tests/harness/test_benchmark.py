@@ -173,8 +173,11 @@ def test_stored_results_appear_beside_a_later_run(results, tmp_path):
     assert invoke_store_command(results.directory).exit_code == 0
     suite = SUITE | {"stored_results": str(tmp_path / "stored.json"), "seeds": 1}
     fairenvs.run(suite, "uniform", debug=True, out=tmp_path / "later")
-    changed = load_suite(suite | {"markets": [SUITE["markets"][0], SUITE["markets"][1] | {"reference": {"value": 40}}]})
-    assert [list(entry.tasks) for entry in changed.stored_entries] == [["a"], ["a"]]
+    for change in ({"reference": {"value": 40}}, {"horizon": 77}):
+        changed = load_suite(suite | {"markets": [SUITE["markets"][0], SUITE["markets"][1] | change]})
+        assert [list(entry.tasks) for entry in changed.stored_entries] == [["a"], ["a"]]
+    fairenvs.run(SUITE | {"markets": [SUITE["markets"][0] | {"delay": 1}]}, "uniform", debug=True, out=tmp_path / "a")
+    assert "The task a of" in str(invoke_store_command(results.directory, tmp_path / "a").exception)
     (tmp_path / "stored.json").unlink()
     later = fairenvs.load_results(tmp_path / "later")
     board, label = later.leaderboard().set_index("agent"), "mine_1 (stored, 1,600 steps)"

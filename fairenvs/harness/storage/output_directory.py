@@ -1,13 +1,11 @@
 """The results directory. One run at a time locks it, and results of different configurations are never mixed."""
 
-import dataclasses
-import itertools
 import re
 import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import batched
 from pathlib import Path
 
@@ -18,7 +16,7 @@ lazy from filelock import FileLock, Timeout
 
 from fairenvs.core.errors import InputError
 from fairenvs.core.storage import FilePath, open_atomic_path, write_atomically
-from fairenvs.harness.entries import StoredResults, list_task_configs, read_stored_entries, write_stored_results
+from fairenvs.harness.entries import StoredResults, add_stored_entries, write_stored_results
 from fairenvs.harness.execution.job_result import JobResult, append_to_journal, recover_journal
 from fairenvs.harness.plan import Plan
 from fairenvs.harness.storage.manifest import (
@@ -92,9 +90,8 @@ class OutputDirectory:
                 table.to_parquet(temporary_path.absolute(), index=False, use_dictionary=dictionary_columns)
             checksums[path.name] = _compute_checksum(path)
         write_atomically(self.path / "summary.csv", format_csv(results.summary()))
-        if entries := results.suite.stored_entries:  # a copy, since a later release may ship other runs
-            stored = StoredResults(list_task_configs(results.suite.settings), list(entries))
-            write_stored_results(self.path / STORED_RESULTS_NAME, stored)
+        if results.suite.stored_entries:  # a copy, since a later release may ship other runs
+            write_stored_results(self.path / STORED_RESULTS_NAME, StoredResults.from_suite(results.suite))
         for costs in results.costs:
             costs.save(self.path)
         write_manifest(self.path, replace(self.manifest, files=checksums, score_names=dict(results.score_names)))
@@ -122,16 +119,15 @@ def _compute_checksum(path: Path) -> int:
 def create_output_directory(name: str, parent: Path = Path("results")) -> Path:
     """Create and return a new directory in `parent`, named after `name` and the time."""
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for number in itertools.count(1):
-        path = parent / (stem if number == 1 else f"{stem}-{number}")
-        with _convert_os_errors(path):
-            parent.mkdir(parents=True, exist_ok=True)
-            try:
+    path, number = parent / stem, 1
+    with _convert_os_errors(path):
+        parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
                 path.mkdir()
-            except FileExistsError:
-                continue
-        return path
-    raise AssertionError
+                return path
+            number += 1
+            path = parent / f"{stem}-{number}"
 
 
 @contextmanager
@@ -184,8 +180,7 @@ def load_results(directory: FilePath) -> Results:
     if manifest.settings is None:
         runs, score_names = migrate_runs(runs, suite, agents)
     if (directory / STORED_RESULTS_NAME).exists():
-        entries = read_stored_entries(directory / STORED_RESULTS_NAME, suite.settings)
-        suite = dataclasses.replace(suite, stored_entries=entries)
+        suite = add_stored_entries(suite, directory / STORED_RESULTS_NAME)
     return Results(suite, agents, runs, curves, featured, score_names, directory)
 
 

@@ -279,7 +279,7 @@ def _hide_properties(cls: type[Agent]) -> type[Agent]:
 
 
 def _reject_misspelled_attributes(cls: type) -> None:
-    """With `acess = "none"`, the default access would apply and the agent would observe the group."""
+    """Raise `InputError` for an attribute such as `acess = "none"`, under which the agent would observe the group."""
     attributes = {name: value for base in cls.__mro__ if base is not Agent for name, value in vars(base).items()}
     for expected, values in (
         ("access", ACCESS_LEVELS),

@@ -128,7 +128,7 @@ class EpisodeRecorder(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def _copy_value(value: Any) -> Any:
-    """An environment or an agent may reuse its arrays."""
+    """Copy the arrays and containers in `value`, which an environment or an agent may reuse."""
     if isinstance(value, dict):
         return {key: _copy_value(entry) for key, entry in value.items()}
     if isinstance(value, tuple):

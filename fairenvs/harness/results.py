@@ -101,7 +101,9 @@ class Results:
         """
         comparisons = self.compute_comparisons([validate_choice(baseline, self.agents, "baseline")], self.agents)
         table = build_dataframe(comparisons)
-        if adjust is None or not (validate_choice(adjust, ("holm",), "adjustment") and comparisons):
+        if adjust is not None:
+            validate_choice(adjust, ("holm",), "adjustment")
+        if adjust is None or not comparisons:
             return table
         records = []
         for comparison in comparisons:
@@ -242,8 +244,10 @@ class Results:
         """Return the paired differences of each of `agents` from each of `baselines`, wherever both were run."""
         comparisons, selected = [], set(agents)
         for (name, agent), group in self.run_groups.items():
+            if agent not in selected:
+                continue
             setting, record = group.setting, self.agents[agent]
-            for baseline in baselines if agent in selected else ():
+            for baseline in baselines:
                 if baseline != agent and (name, baseline) in self.run_groups:
                     differences = group.values - self.run_groups[name, baseline].values
                     estimates = compute_estimates(list(group.columns), differences, setting.has_posterior_uncertainty)

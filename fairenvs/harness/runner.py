@@ -119,7 +119,7 @@ def run_plan(
 
 
 def _remove_finished_runs(jobs: list[Job], results: list[JobResult]) -> list[Job]:
-    """A job's seeds may have been saved one by one, so a job that is partly finished is split."""
+    """Return `jobs` without the runs in `results`. A job that is partly finished is split into single seeds."""
     finished = {(result.setting, result.agent, seed) for result in results for seed in result.seeds}
     if not finished:
         return jobs

@@ -510,7 +510,7 @@ def test_train_method_of_a_pytorch_module_is_not_called():
     class Network(Module, Untrained):
         pretrained = True
 
-    assert run(Network).runs["train_steps"].tolist() == [0]
+    assert run_task(Network).runs["train_steps"].tolist() == [0]
 
 
 def test_saved_policy_keeps_every_suffix_and_cannot_be_a_directory(tmp_path):
@@ -522,10 +522,10 @@ def test_saved_policy_keeps_every_suffix_and_cannot_be_a_directory(tmp_path):
         def save_policy(self, path):
             path.mkdir()
 
-    run(Archive, debug=True, out=tmp_path)
+    run_task(Archive, debug=True, out=tmp_path)
     assert (tmp_path / "policies" / "Archive" / "floor-0.tar.gz").exists()
     with pytest.raises(fairenvs.InputError, match="must write one file; got the directory policy"):
-        run(Directory)
+        run_task(Directory)
 
 
 def test_python_opponent_gets_no_native_vector_env():

@@ -156,7 +156,7 @@ def _call_with_payload(function: Callable[[Any], Any], payload: Payload, timeout
 
 def get_load_timeout(timeout: float | None) -> float | None:
     """Return the time limit for loading user code, given the limit of a run."""
-    return timeout and max(timeout, MIN_LOAD_TIMEOUT_SECONDS)
+    return None if timeout is None else max(timeout, MIN_LOAD_TIMEOUT_SECONDS)
 
 
 def _describe_failure(error: Exception) -> str:

@@ -53,8 +53,9 @@ def run_job(
             if factory is None or not job.is_trusted:
                 with _seed_user_code(job, seed):
                     factory = spec.source.load()
+            time_limit = None if timeout is None else timeout * len(seeds)
             # Seeded again: a library may draw numbers when it is imported, which happens in some runs only.
-            with _seed_user_code(job, seed), limit_time(timeout and timeout * len(seeds)):
+            with _seed_user_code(job, seed), limit_time(time_limit):
                 env = get_environment(job, seed, environments)
                 task = get_base_env(env).task
                 result.access, result.interface = task.access, task.market
@@ -108,7 +109,7 @@ def run_job(
 
 
 def _seed_user_code(job: Job, seed: int) -> AbstractContextManager[None]:
-    """A trusted job reads no global generator, so it skips the cost of seeding them."""
+    """Seed the global generators for a block, unless `job` is trusted and so reads none of them."""
     return nullcontext() if job.is_trusted else seed_global_rngs(seed)
 
 

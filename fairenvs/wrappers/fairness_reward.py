@@ -41,14 +41,29 @@ CLICK_MEMORY_PER_GROUP = 1000  # clicks are rare, so a rate that counts only cli
 _AGGREGATIONS = {"utilitarian": MEAN, "proportional": PRODUCT, "egalitarian": MINIMUM}
 
 
-class VectorFairnessReward(VectorTransformWrapper):
+class _SharedConstructor:
+    """The arguments of `FairnessReward` and `VectorFairnessReward`."""
+
+    def __init__(
+        self,
+        env: Any,
+        fairness: Fairness | None = None,
+        weight: float = 0.5,
+        *,
+        scale: float | None = None,
+        softness: float | None = None,
+        memory: float | None = None,
+        utilities: ArrayLike | str | None = None,
+    ) -> None:
+        options = {"scale": scale, "softness": softness, "memory": memory, "utilities": utilities}
+        super().__init__(env, _RewardShaping, fairness=fairness, weight=weight, **options)  # type: ignore[call-arg]
+
+
+class VectorFairnessReward(_SharedConstructor, VectorTransformWrapper):
     """`FairnessReward` for a vector environment, with the same arguments."""
 
-    def __init__(self, env: Any, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(env, _RewardShaping, *arguments, **keywords)
 
-
-class FairnessReward(TransformWrapper):
+class FairnessReward(_SharedConstructor, TransformWrapper):
     """Mixes the market's reward with a principle's welfare, or with a penalty for a criterion's gap.
 
     For a principle or a function, F(t) is the welfare after t visits as a share of its maximum, or the function's
@@ -96,38 +111,14 @@ class FairnessReward(TransformWrapper):
 
     vector_class = VectorFairnessReward
 
-    def __init__(
-        self,
-        env: Any,
-        fairness: Fairness | None = None,
-        weight: float = 0.5,
-        *,
-        scale: float | None = None,
-        softness: float | None = None,
-        memory: float | None = None,
-        utilities: ArrayLike | str | None = None,
-    ) -> None:
-        options = {"scale": scale, "softness": softness, "memory": memory, "utilities": utilities}
-        super().__init__(env, _RewardShaping, fairness=fairness, weight=weight, **options)
-
 
 class _RewardShaping(StepTransform):
     name = "FairnessReward"
     changes_reward = True
 
-    def __init__(
-        self,
-        env: Any,
-        task: Task,
-        fairness: Fairness | None = None,
-        weight: float = 0.5,
-        *,
-        scale: float | None = None,
-        softness: float | None = None,
-        memory: float | None = None,
-        utilities: ArrayLike | str | None = None,
-    ) -> None:
+    def __init__(self, env: Any, task: Task, fairness: Fairness | None, weight: float, **options: Any) -> None:
         super().__init__(env, task)
+        scale, softness, memory = options["scale"], options["softness"], options["memory"]
         self._fairness = validate_fairness(task.totals_spec.default_fairness if fairness is None else fairness)
         self._criterion = CRITERIA.get(self._fairness) if isinstance(self._fairness, str) else None
         if self._criterion and not task.totals_spec.delivery_columns:
@@ -140,8 +131,8 @@ class _RewardShaping(StepTransform):
         self._softness = SOFTNESS if softness is None else validate_float(softness, "softness", 0, 1)
         self._memory = validate_memory(memory)
         self._is_adaptive = scale is None and softness is None and memory is None
-        self._allows_true_values = utilities is None
-        self._fixed_utilities = _validate_utilities(utilities, task)
+        self._allows_true_values = options["utilities"] is None
+        self._fixed_utilities = _validate_utilities(options["utilities"], task)
         self._is_scoring: bool | None = None
         self._select_processor()
 
@@ -236,8 +227,10 @@ def validate_memory(memory: Any) -> float | None:
 
 def _validate_utilities(utilities: ArrayLike | str | None, task: Task) -> Floats | None:
     """Return the table in `utilities`, or None if it has none."""
-    if utilities is None or isinstance(utilities, str):
-        validate_choice("estimated" if utilities is None else utilities, ["estimated"], "utilities")
+    if utilities is None:
+        return None
+    if isinstance(utilities, str):
+        validate_choice(utilities, ["estimated"], "utilities")
         return None
     if task.totals_spec.reveals_utility or not isinstance(task.action_space, gym.spaces.Discrete):
         raise InputError(f"utilities must be None for {task.market}, whose utilities are not a table by action.")

@@ -31,8 +31,8 @@ FORMAT = 2
 class VectorRunningTotals(VectorTransformWrapper):
     """`RunningTotals` for a vector environment, with the same arguments."""
 
-    def __init__(self, env: Any, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(env, _TotalsObservation, *arguments, **keywords)
+    def __init__(self, env: Any, *, version: int = FORMAT) -> None:
+        super().__init__(env, _TotalsObservation, version=version)
 
 
 class RunningTotals(TransformWrapper):
@@ -61,7 +61,7 @@ class RunningTotals(TransformWrapper):
 class _TotalsObservation(StepTransform):
     name = "RunningTotals"
 
-    def __init__(self, env: Any, task: Task, *, version: int = FORMAT) -> None:
+    def __init__(self, env: Any, task: Task, version: int) -> None:
         super().__init__(env, task)
         version = validate_integer(version, "version", 1, FORMAT)
         space = get_single_observation_space(env)

@@ -196,9 +196,9 @@ class TransformWrapper(SingleEnvWrapper):
 class VectorTransformWrapper(VectorEnvWrapper):
     """Applies a `StepTransform` to a vector environment."""
 
-    def __init__(self, env: Any, transform_class: type[StepTransform], *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, env: Any, transform_class: type[StepTransform], **arguments: Any) -> None:
         super().__init__(env)
-        self.transform = transform_class(env, self.task, *arguments, **keywords)
+        self.transform = transform_class(env, self.task, **arguments)
         if (space := self.transform.observation_space) is not None:
             self.single_observation_space, self.observation_space = space, batch_space(space, self.num_envs)
         self._steps = np.zeros((STEP_FIELD_COUNT, self.num_envs))

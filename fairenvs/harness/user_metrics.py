@@ -47,6 +47,10 @@ class UserMetrics:
         return replace(result, score_names=names, scores=np.hstack([result.scores, values]))
 
     def _evaluate_metric(self, name: str, scores: Any, result: JobResult, seed: int) -> float:
+        # A training run has evaluated these two, under `per_episode` on each episode rather than on the mean scores.
+        training = self._suite.settings[result.setting].training
+        if training and name in training.score_names:
+            return scores["objective" if name == training.objective else "constraint_score"]
         try:
             value = self._functions[name](scores)
         except (Exception, SystemExit) as error:

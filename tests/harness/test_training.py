@@ -273,6 +273,13 @@ def test_metric_as_objective_and_constraint():
     assert row["constraint_violation"] == row["objective"] - 0.5
 
 
+def test_metric_that_is_constrained_per_episode_is_reported_as_the_mean_over_episodes():
+    table = FEATURING | {"constraint": {"score": "square", "maximum": 0.5, "per_episode": True}}
+    metrics = {"square": lambda scores: scores["reward"] ** 2}
+    row = run_task(Counter, table, metrics=metrics, debug=True).runs.iloc[0]
+    assert row["square"] == row["constraint_score"] > row["reward"] ** 2
+
+
 def test_evaluation_episodes_share_no_state_and_omit_hidden_groups():
     class Frozen(Counter):
         def learn(self, outcome):

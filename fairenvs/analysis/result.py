@@ -11,7 +11,6 @@ from fairenvs.fairness.criteria import CRITERIA
 from fairenvs.report.elements import Element
 from fairenvs.results.schema import Document, Estimate, Row
 lazy from fairenvs.report.html.document import render_fragment
-lazy from fairenvs.report.terminal.table import print_elements
 lazy from fairenvs.results.dataframes import build_dataframe
 
 RATES = {criterion.rate: criterion.rate.replace("_", " ") for criterion in CRITERIA.values()} | {"ctr": "CTR"}
@@ -46,10 +45,6 @@ class Analysis(Document, ABC):
     @abstractmethod
     def build_elements(self) -> list[Element]:
         """Return the tables and sentences that display the result."""
-
-    def print_tables(self) -> None:
-        """Print the tables and sentences that the command prints."""
-        print_elements(self.build_elements())
 
     def _repr_html_(self) -> str:
         return render_notebook_cell(self.build_elements(), self.notes)

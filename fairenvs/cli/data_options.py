@@ -12,6 +12,8 @@ from fairenvs.cli.output import print_to_stderr
 from fairenvs.core.errors import InputError
 lazy from fairenvs.analysis.audits.ad_result import AdAudit
 lazy from fairenvs.analysis.result import Analysis
+lazy from fairenvs.report.elements import Findings
+lazy from fairenvs.report.terminal.table import print_elements
 
 _FILES = "CSV or TSV (plain, gzip or zstd), Parquet or xlsx: files, a directory or a glob."
 Log = Annotated[list[str], Argument(metavar="LOG", help=_FILES)]
@@ -67,14 +69,17 @@ TimeFormat = Annotated[
 
 
 def print_analysis(analysis: Analysis | AdAudit, json: bool) -> None:
-    """Print `analysis` to stdout, as JSON or as tables, and its notes to stderr."""
+    """Print `analysis` to stdout, as JSON or as tables, and its notes to stderr. Its findings come last."""
+    elements = [] if json else analysis.build_elements()
     if json:
         sys.stdout.writelines(analysis.iterate_json_blocks())
         print()
-    else:
-        analysis.print_tables()
+    print_elements(element for element in elements if not isinstance(element, Findings))
     for note in analysis.notes:
         print_to_stderr(f"Note: {replace_parameters_with_flags(note)}")
+    if analysis.notes and not json:
+        print_to_stderr("")
+    print_elements(element for element in elements if isinstance(element, Findings))
 
 
 def replace_parameters_with_flags(message: str) -> str:
@@ -86,7 +91,8 @@ def replace_parameters_with_flags(message: str) -> str:
             return f"--{name.replace('_', '-')}"
         return f"--{name.replace('_', '-')} " + re.sub(r"^'([\w-]+)'$", r"\1", value)
 
-    return re.sub(r"`([a-z][a-z_]*)(?:=([^`]+))?`", format_flag, message)
+    # After a quote, the backticks belong to a name from the user's file.
+    return re.sub(r"(?<!')`([a-z][a-z_]*)(?:=([^`]+))?`", format_flag, message)
 
 
 def name_flags_in_errors[**P](command: Callable[P, None]) -> Callable[P, None]:

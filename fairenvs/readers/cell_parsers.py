@@ -12,15 +12,16 @@ from fairenvs.readers.sql import run_query, trim_cell
 MAX_COUNT = 1e15  # sums of integers stay exact in double precision
 
 _UNKNOWN_MARK = "unknown"
-_AMBIGUOUS_NUMBER = r"-?[1-9]\d{0,2}[.,]\d{3}"
+AMBIGUOUS_NUMBER = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _AMBIGUITY_HINT = (
-    rf"\D*{_AMBIGUOUS_NUMBER}\D*",
+    rf"\D*{AMBIGUOUS_NUMBER}\D*",
     "It can be read two ways. Name the decimal mark with `decimal='.'` or `decimal=','`.",
 )
 _MARK_PATTERNS = {
     ".": re.compile(r"\d*\.\d+|[1-9]\d{0,2}(,\d{3})+(\.\d+|,\d{3})"),
     ",": re.compile(r"\d*,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+|\.\d{3})"),
 }
+_CURRENCY_SYMBOLS = r"^[\p{Sc}\s\pZ]+|[\p{Sc}\s\pZ]+$"  # with the spaces around a number
 _EMPTY_COUNTS = ("", "-", "--", "–", "—")
 
 
@@ -104,8 +105,21 @@ def parse_count(column: Column, at_most: str | None = None) -> Field:
 
 def parse_money(column: Column) -> Field:
     """Return a field of non-negative amounts, with or without a currency symbol. An empty cell is 0."""
-    value = _convert_number(column, ignored_characters=r"^[\p{Sc}\s\pZ]+|[\p{Sc}\s\pZ]+$")
-    return _create_count_field(column, value)._replace(role="amount")
+    return _create_count_field(column, _convert_number(column, _CURRENCY_SYMBOLS))._replace(role="amount")
+
+
+def parse_reward(column: Column, limit: float) -> Field:
+    """Return a field of numbers up to `limit` in absolute value, with or without a currency symbol."""
+    value, check = _convert_number(column, _CURRENCY_SYMBOLS), f"abs({{0}}) <= {limit}"
+    return Field(column, value, "a number", check, hints=(_AMBIGUITY_HINT,), role="amount")
+
+
+def allow_percentages(field: Field) -> Field:
+    """Return the numeric `field`, with a cell such as 25% read as 0.25."""
+    percentage = (
+        f"case when contains({field.column.cell}::varchar, '%') then {parse_probability(field.column).value} end"
+    )
+    return field._replace(value=f"coalesce({field.value}, {percentage})")
 
 
 def detect_decimal_mark(cells: pa.Table, field: Field, default_mark: str | None) -> str | None:
@@ -121,7 +135,7 @@ def detect_decimal_mark(cells: pa.Table, field: Field, default_mark: str | None)
     shape = rf"regexp_replace(translate({number}, '23456789', '11111111'), '\d{{5,}}', '11111', 'g')"
     query = f"select distinct {shape} from cells where {text} is not null"
     shapes = run_query(cells, query)[0].to_pylist()
-    ambiguous = [shape for shape in shapes if re.fullmatch(_AMBIGUOUS_NUMBER, shape)]
+    ambiguous = [shape for shape in shapes if re.fullmatch(AMBIGUOUS_NUMBER, shape)]
     clear = set(shapes).difference(ambiguous)
     marks = {mark for mark, pattern in _MARK_PATTERNS.items() if any(map(pattern.fullmatch, clear))}
     if marks:
@@ -173,7 +187,7 @@ def _convert_number(column: Column, ignored_characters: str = "") -> str:
     localized = rf"""case
         when {mark} = '.' then coalesce({convert_grouped(",", ".")}, {ungrouped})
         when {mark} = ',' then coalesce({convert_grouped(".", ",")}, {ungrouped})
-        when regexp_full_match(text, '{_AMBIGUOUS_NUMBER}') then null
+        when regexp_full_match(text, '{AMBIGUOUS_NUMBER}') then null
         else coalesce({ungrouped}, {convert_grouped(",", ".")}, {convert_grouped(".", ",")}) end"""
     plain = f"case when {mark} = '.' or not contains({cell}::varchar, '.') then {_cast_to_double(cell)} end"
     return f"coalesce({plain}, list_transform([{text}], lambda text: {localized})[1])"

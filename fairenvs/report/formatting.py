@@ -9,6 +9,7 @@ import numpy as np
 from fairenvs.results.schema import Estimate
 
 ROUNDING_TOLERANCE = 1e-9  # A smaller difference is floating-point error.
+MIN_RELATIVE_LOSS = 0.01  # a group that loses less of its baseline value does not make an agent level down
 _MIN_PRINTED_SHARE = 1e-8  # A smaller share is a solver's residual, and prints as 0.
 
 

@@ -5,11 +5,9 @@ import numpy as np
 from fairenvs.core.arrays import Floats
 from fairenvs.fairness.metrics import detect_leveling_down
 from fairenvs.harness.setting import Setting
-from fairenvs.report.formatting import ROUNDING_TOLERANCE, format_count
+from fairenvs.report.formatting import MIN_RELATIVE_LOSS, ROUNDING_TOLERANCE, format_count
 from fairenvs.report.results_view import ResultsView
 from fairenvs.results.confidence_intervals import compute_mean_interval
-
-MIN_RELATIVE_LOSS = 0.01  # a group that loses less of its baseline value does not make an agent level down
 
 
 def compute_group_gains(view: ResultsView, setting: Setting, agent: str) -> Floats:

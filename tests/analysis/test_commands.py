@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 import fairenvs
 from fairenvs.cli import app
+from fairenvs.cli.data_options import replace_parameters_with_flags
 
 LOG = "log.csv --group group --item item --click click"
 COMMANDS = {
@@ -81,3 +82,7 @@ def test_results_display_as_tables_with_escaped_text():
     for result in results:
         html = result._repr_html_()
         assert "<table>" in html and "&lt;img src=x" in html and "<img" not in html
+
+
+def test_backticks_in_a_name_are_not_rewritten_as_flag():
+    assert replace_parameters_with_flags("No column '`age`'. See `cut`.") == "No column '`age`'. See --cut."

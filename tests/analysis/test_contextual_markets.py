@@ -258,3 +258,30 @@ def test_commands_take_features_and_policy_files(tmp_path):
     result = CliRunner().invoke(app, ["evaluate", *flags, "--only", "--json", f"--policy={tmp_path}/rules.py:choose"])
     assert result.exit_code == 0
     assert "rules.py:choose" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["NA", "average"])
+def test_group_with_the_name_of_a_placeholder_is_kept(name):
+    table = pd.DataFrame({"g": ["EU", "EU", name], "x": [1, 2, 3], "a": [1, 3, 5], "b": [5, 4, 1]})
+    assert fairenvs.market_from_ratings(table, group="g", feature="x").groups == ("EU", name)
+
+
+@pytest.mark.parametrize("means", [[2.3, 3.3], [2.7, 2.2]], ids=["plain", "weighted"])
+def test_row_of_mean_ratings_is_excluded(means):
+    rows = [["f", 1, 1, 1, 5], ["f", 2, 1, 3, 4], ["m", 3, 4, 3, 1], ["Average", 2, 1, *means]]
+    table = pd.DataFrame(rows, columns=["g", "x", "n", "a", "b"])
+    assert fairenvs.market_from_ratings(table, group="g", feature="x", weight="n").groups == ("f", "m")
+
+
+def test_total_label_leaves_feature_numeric(ratings_file):
+    ratings_file.write_text("age,sex,a,b\n20,f,1,5\n40,m,4,2\nTotal,,5,7\n")
+    market = fairenvs.market_from_ratings(ratings_file, group="sex", feature="age")
+    assert market.features.tolist() == [[1, 20], [1, 40]]
+
+
+def test_ambiguous_feature_needs_decimal_mark(ratings_file):
+    ratings_file.write_text("income,sex,a,b\n340,f,1,5\n12.000,m,4,2\n")
+    with pytest.raises(InputError, match="decimal mark"):
+        fairenvs.market_from_ratings(ratings_file, group="sex", feature="income")
+    market = fairenvs.market_from_ratings(ratings_file, group="sex", feature="income", decimal=",")
+    assert market.features[:, 1].tolist() == [340, 12_000]

@@ -143,11 +143,9 @@ def read_ad_counts(
 
 def _create_impressions_field(column: cell_parsers.Column) -> cell_parsers.Field:
     """Return a field of counts or shares. A cell that reads as a count, such as 1,500, is one."""
-    count, share = cell_parsers.parse_count(column), cell_parsers.parse_probability(column)
+    count = cell_parsers.allow_percentages(cell_parsers.parse_count(column))
     return count._replace(
-        value=f"coalesce({count.value}, case when contains({column.cell}::varchar, '%') then {share.value} end)",
-        check=f"{{0}} between 0 and {cell_parsers.MAX_COUNT}",
-        expected=f"a share, or {count.expected}",
+        check=f"{{0}} between 0 and {cell_parsers.MAX_COUNT}", expected=f"a share, or {count.expected}"
     )
 
 

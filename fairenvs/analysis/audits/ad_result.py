@@ -17,13 +17,14 @@ from fairenvs.analysis.result import build_group_scores, render_notebook_cell
 from fairenvs.core.arrays import Floats, Ints, divide_or_nan
 from fairenvs.core.validation import validate_choice, validate_integer
 from fairenvs.fairness.metrics import compute_settlement_score
+from fairenvs.report.elements import Element
 from fairenvs.report.formatting import format_count
 from fairenvs.results.schema import Document, Estimate, Row
-lazy from fairenvs.analysis.audits.content import build_audit_elements, print_audit
+lazy from fairenvs.analysis.audits.content import build_audit_elements
 
 THRESHOLD_PERCENTS = (5, 10)
 # US v. Meta: the share of housing ads whose score had to be at most 10%, from 31 December 2023.
-SETTLEMENT_TARGETS = {"sex": 0.917, "estimated race or ethnicity": 0.81}
+SETTLEMENT_TARGETS: dict[str, float] = {"sex": 0.917, "estimated race or ethnicity": 0.81}
 SENSITIVITY_SHIFTS = (-0.05, -0.02, 0.02, 0.05)
 MAX_SENSITIVITY_GROUPS = 6
 NOISY_IMPRESSIONS = 300  # below this, sampling noise puts over 7% of fair two-group deliveries above 5%
@@ -91,9 +92,9 @@ class AdAudit:
             yield "".join(map(template.__mod__, zip(*(texts[int(index)] for index in pieces[1::2]), strict=True)))
         yield tail
 
-    def print_tables(self) -> None:
-        """Print the tables, and then the findings."""
-        print_audit(self)
+    def build_elements(self) -> list[Element]:
+        """Return the findings and the tables."""
+        return build_audit_elements(self)
 
     def __getitem__(self, agent: str) -> Row:
         validate_choice(agent, ["coverage"], "result")
@@ -104,7 +105,7 @@ class AdAudit:
         return "\n".join([f"coverage: {scores}", *self.notes])
 
     def _repr_html_(self) -> str:
-        return render_notebook_cell(build_audit_elements(self), self.notes)
+        return render_notebook_cell(self.build_elements(), self.notes)
 
     def get_skewed_groups(self, indices: Ints) -> tuple[list[str | None], list[str | None]]:
         """Return the most over-represented and the most under-represented group of the ads at `indices`."""

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from fairenvs.analysis.audits.ad_result import SETTLEMENT_TARGETS, THRESHOLD_PERCENTS, AdAudit
+from fairenvs.analysis.audits.ad_result import SETTLEMENT_TARGETS, AdAudit
 from fairenvs.analysis.result import RATES
 from fairenvs.fairness.criteria import format_gap_name
 from fairenvs.report.elements import Element, Finding, Findings, Page, Section, Table
 from fairenvs.report.formatting import choose_percent_decimals, format_count, format_percent_column
 from fairenvs.results.schema import Estimate, Row
 lazy from fairenvs.analysis.audits.people_result import PeopleAudit
-lazy from fairenvs.report.terminal.table import print_elements, print_line
 
-MAX_PRINTED_ADS = 60
+MAX_PRINTED_ADS = 20
+_TARGETS = " and ".join(f"{share:.1%} by {attribute}" for attribute, share in SETTLEMENT_TARGETS.items())
 _AD_CAVEAT = (
-    "This comparison is a reference, not a legal finding. The US v. Meta settlement covered US housing ads, under its "
-    "own definition of the eligible audience, and court oversight was set to end in June 2026."
+    f"For reference, US v. Meta set targets for the share of housing ads that score at most 10%: {_TARGETS}. This "
+    "audit is no legal finding: the settlement had its own definition of the eligible audience, and court oversight "
+    "was set to end in June 2026."
 )
 _GROUP_COLUMNS = {  # the heading, the factor and the format of each score
     "impressions": ("impressions", 1, ",.0f"),
@@ -54,63 +56,63 @@ def build_content(audit: AdAudit | PeopleAudit, max_rows: int) -> Page:
 
 
 def build_audit_elements(audit: AdAudit | PeopleAudit) -> list[Element]:
-    """Return the title, the findings and the tables of `audit`, for a notebook."""
+    """Return the title, the findings and the tables of `audit`, for the terminal or a notebook."""
     page = build_content(audit, MAX_PRINTED_ADS)
     return [page.subtitle, *(element for section in page.sections for element in section.elements)]
 
 
-def print_audit(audit: AdAudit | PeopleAudit) -> None:
-    """Print the sections of `audit` in reverse order, so that the output ends with the findings."""
-    page = build_content(audit, MAX_PRINTED_ADS)
-    print_line(page.subtitle, "bold")
-    print_line()
-    for section in reversed(page.sections):
-        print_elements(section.elements)
-
-
-def _build_findings_section(texts: dict[str, str], caveat: str) -> Section:
-    return Section("Findings", [Findings("", [Finding(subject, text) for subject, text in texts.items()]), caveat])
+def _build_findings_section(texts: dict[str, str]) -> Section:
+    return Section("", [Findings("", [Finding(subject, text) for subject, text in texts.items()])])
 
 
 def _build_ad_content(audit: AdAudit, max_rows: int) -> Page:
     counts = audit.counts
-    subtitle = f"{counts.file}: {format_count(counts.ads.ad_count, 'ad')}"
+    subtitle = f"{Path(counts.file).name}: {format_count(counts.ads.ad_count, 'ad')}"
     if not counts.has_shares:
         subtitle += f", {audit.scores['impressions'].sum():,.0f} impressions"
-    sections = [_build_findings_section(_build_findings(audit), _AD_CAVEAT)]
+    sections = [_build_findings_section(_describe_ads(audit))]
+    if counts.impressions.any():
+        sections.append(Section("Ads", [_build_ad_scores_table(audit, max_rows)]))
     if audit.is_counted.any():
-        sections.append(Section("Groups", [_build_groups_table(audit), _build_sensitivity_table(audit)]))
-    return Page("Delivery audit", subtitle, [*sections, Section("Ads", [_build_ad_scores_table(audit, max_rows)])])
+        sections.append(Section("Groups", [_build_groups_table(audit), _build_sensitivity_table(audit), _AD_CAVEAT]))
+    return Page("Delivery audit", subtitle, sections)
 
 
-def _build_findings(audit: AdAudit) -> dict[str, str]:
-    counts, scores = audit.counts, audit.coverage.scores
+def _describe_coverage(audit: AdAudit, prefix: str) -> str:
+    scores = audit.coverage.scores
+    if not audit.counts.impressions.any():
+        return "undefined, as no ad has an impression in an eligible group."
+    if not (ad_count := int(scores[f"{prefix}ad_count"].mean)):
+        return "undefined, as no ad has a score that counts."
+    within_10, within_5 = (scores[f"{prefix}share_within_{percent}_percent"].mean for percent in (10, 5))
+    return (
+        f"The settlement score is at most 10% for {within_10 * ad_count:,.0f} of {format_count(ad_count, 'ad')} "
+        f"({within_10:.1%}), and at most 5% for {within_5 * ad_count:,.0f} ({within_5:.1%})."
+    )
 
-    def describe_coverage(prefix: str) -> str:
-        if not (ad_count := scores[f"{prefix}ad_count"].mean):
-            return "undefined, as no ad has a score that counts."
-        shares = {percent: scores[f"{prefix}share_within_{percent}_percent"].mean for percent in THRESHOLD_PERCENTS}
-        parts = [f"{share * ad_count:,.0f} ({share:.1%}) within {percent}%" for percent, share in shares.items()]
-        return f"{format_count(int(ad_count), 'ad')}, {parts[1]} and {parts[0]}."
 
-    findings = {"Coverage by impressions": describe_coverage("")}
-    if counts.reach is not None:
-        findings["Coverage by people reached"] = describe_coverage("reach_")
+def _describe_ads(audit: AdAudit) -> dict[str, str]:
+    counts = audit.counts
+    findings = {"Coverage by impressions": _describe_coverage(audit, "")}
     if audit.is_counted.any():
-        (name,), ((over,), (under,)) = counts.ads.get_names(audit.order[:1]), audit.get_skewed_groups(audit.order[:1])
+        if counts.reach is not None:
+            findings["Coverage by people reached"] = _describe_coverage(audit, "reach_")
+        worst = audit.order[:1]
+        (over,), (under,) = audit.get_skewed_groups(worst)
         direction = f", skewed toward {over} and away from {under}" if over else ""
-        findings["Worst settlement score"] = f"{scores['worst_settlement_score'].mean:.1%} for {name!r}{direction}."
+        score = audit.coverage.scores["worst_settlement_score"].mean
+        findings["Worst settlement score"] = f"{score:.1%} for {counts.ads.get_names(worst)[0]!r}{direction}."
     if excluded := counts.excluded_impressions:
         parts = [name if counts.has_shares else f"{name}, {size:,.0f} impressions" for name, size in excluded.items()]
         findings["Excluded"] = "; ".join(parts) + "."
     if counts.merged_ad_count:
         findings["Merged rows"] = f"Rows of one group were added up in {format_count(counts.merged_ad_count, 'ad')}."
-    targets = " and ".join(f"{share:.1%} for {attribute}" for attribute, share in SETTLEMENT_TARGETS.items())
-    return findings | {"Settlement targets": f"Share of housing ads within 10%: {targets}."}
+    return findings
 
 
 def _build_ad_scores_table(audit: AdAudit, max_rows: int) -> Table:
-    indices = audit.order[:max_rows]
+    has_impressions = audit.counts.impressions.any(axis=1)
+    indices = audit.order[has_impressions[audit.order]][:max_rows]
     shares = audit.group_scores["impression_share"][indices, audit.group_scores["skew"][indices].argmax(axis=1)]
     names, over = audit.counts.ads.get_names(indices), audit.get_skewed_groups(indices)[0]
     columns = {
@@ -160,7 +162,7 @@ def _format_numbers(values: Iterable[float], spec: str) -> list[str]:
 
 def _build_people_content(audit: PeopleAudit, max_rows: int) -> Page:
     row = audit.results[0]
-    source, caveat = row.setting["file"], _PEOPLE_CAVEAT
+    source, caveat = Path(row.setting["file"]).name, _PEOPLE_CAVEAT
     if row.diagnostics["weights"]:
         source += f", with {row.diagnostics['weights']}"
     if "ad" in row.setting:
@@ -178,7 +180,7 @@ def _build_people_content(audit: PeopleAudit, max_rows: int) -> Page:
             caveat = caveat.replace("count people.", "count rows, and the intervals are clustered by person.")
         findings = {"Settlement score by people": _describe_score(row), "Four-fifths rule": _describe_ratios(row)}
         tables = [_build_sizes_table(row), _build_rates_table(row), _build_ratios_table(row)]
-    return Page("Selection audit", subtitle, [_build_findings_section(findings, caveat), Section("Results", tables)])
+    return Page("Selection audit", subtitle, [_build_findings_section(findings), Section("Results", [*tables, caveat])])
 
 
 def _describe_score(row: Row) -> str:

@@ -54,10 +54,9 @@ def create_missing_share_error(group: str, detail: str) -> InputError:
 
 def create_eligible_field(column: cell_parsers.Column) -> cell_parsers.Field:
     """Return a field of audience sizes or shares, in which an empty cell is negative."""
-    size, share = cell_parsers.parse_weight(column), cell_parsers.parse_probability(column)
-    number = f"coalesce({size.value}, case when contains({column.cell}::varchar, '%') then {share.value} end)"
-    value = f"case when {size.is_empty} then {_MISSING} when {number} >= 0 then {number} end"
-    return cell_parsers.Field(column, value, size.expected, f"{{0}} <= {cell_parsers.MAX_COUNT}", role="amount")
+    size = cell_parsers.allow_percentages(cell_parsers.parse_weight(column))
+    value = f"case when {size.is_empty} then {_MISSING} when {size.value} >= 0 then {size.value} end"
+    return size._replace(value=value, check=f"{{0}} <= {cell_parsers.MAX_COUNT}", role="amount", is_empty="")
 
 
 def compute_eligible_shares(

@@ -56,7 +56,7 @@ def build_audit_page(audit: AdAudit | PeopleAudit) -> Page:
     if isinstance(audit, AdAudit) and audit.is_counted.sum() > 1:
         caption = "The share of ads whose settlement score is at most x, with the settlement's targets at 10%."
         chart = Chart("coverage", "Coverage at each threshold", caption, draw_coverage(audit))
-        findings = replace(findings, elements=[*findings.elements, chart])
+        findings = replace(findings, elements=[chart, *findings.elements])
     sections = [
         findings,
         Section("Notes on the data", [note.replace("`", "") for note in audit.notes]),
@@ -69,16 +69,18 @@ def build_audit_page(audit: AdAudit | PeopleAudit) -> Page:
 @with_report_style
 def draw_coverage(audit: AdAudit) -> Figure:
     """Return the cumulative distribution of the settlement scores, with the settlement's targets."""
-    curves = {label: curve for label, curve in _CURVES.items() if curve[0] in audit.scores}
+    curves = {}
+    for label, (name, style) in _CURVES.items():
+        if name in audit.scores and (is_drawn := audit.is_counted & ~np.isnan(audit.scores[name])).any():
+            curves[label] = np.sort(audit.scores[name][is_drawn]), style
     targets = {
         f"target for {attribute}": (share, SeriesStyle(CHARCOAL, marker, "none"))
         for (attribute, share), marker in zip(SETTLEMENT_TARGETS.items(), "oD", strict=True)
     }
     figure = ReportFigure()
-    legend = {label: style for label, (_, style) in (curves | targets).items()}
+    legend = {label: style for label, (_, style) in [*curves.items(), *targets.items()]}
     axes = figure.add_panels(height=3.0, legend=legend, above=0.15)[0, 0]
-    for name, style in curves.values():
-        scores = np.sort(audit.scores[name][audit.is_counted & ~np.isnan(audit.scores[name])])
+    for scores, style in curves.values():
         ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MAX_CURVE_POINTS)).round().astype(int)
         x, y = [0, *scores[ranks], max(scores[-1], 0.1)], [0, *(ranks + 1) / len(scores), 1]
         axes.step(x, y, where="post", **style.get_line_properties())

@@ -15,7 +15,7 @@ from fairenvs.core.validation import validate_choice
 from fairenvs.fairness.criteria import CRITERIA, format_gap_name
 from fairenvs.report.elements import Element
 from fairenvs.results.schema import Estimate, Row
-lazy from fairenvs.analysis.audits.content import build_audit_elements, print_audit
+lazy from fairenvs.analysis.audits.content import build_audit_elements
 
 INFERRED_GROUPS_NOTE = (
     "Groups are inferred: each person counts toward each group in proportion to its probability. With calibrated "
@@ -33,10 +33,6 @@ class PeopleAudit(Analysis):
     def build_elements(self) -> list[Element]:
         """Return the findings and the tables."""
         return build_audit_elements(self)
-
-    def print_tables(self) -> None:
-        """Print the tables, and then the findings."""
-        print_audit(self)
 
     def __repr__(self) -> str:
         lines = [

@@ -9,13 +9,7 @@ import numpy as np
 
 from fairenvs.analysis.estimation.api import MarketFit, MarketOptions, require_replaceable_market
 from fairenvs.analysis.estimation.summary import summarize_contextual_market
-from fairenvs.analysis.logs.features import (
-    MISSING,
-    FeatureReader,
-    allow_missing_label,
-    allow_missing_number,
-    encode_features,
-)
+from fairenvs.analysis.logs.features import MISSING, FeatureReader, allow_missing_number, encode_features
 from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.core.labels import resolve_label
@@ -23,7 +17,7 @@ from fairenvs.core.storage import FilePath
 from fairenvs.core.validation import validate_float_array
 from fairenvs.markets.contextual.market import ContextualMarket, validate_contextual_size
 from fairenvs.readers import cell_parsers
-from fairenvs.readers.categorical import Labels
+from fairenvs.readers.categorical import Labels, normalize_name
 from fairenvs.readers.columns import Names, list_names
 from fairenvs.readers.file_formats import Source
 from fairenvs.readers.grouping import Cut, Group, Grouping, list_group_columns
@@ -32,6 +26,7 @@ from fairenvs.readers.table import Table
 from fairenvs.readers.totals import is_total_label
 
 MAX_RANGE_RATIO = 3  # of one column's range to the median range, beyond which it is taken for something else
+MEAN_TOLERANCE = 0.02  # of the range of the ratings, by which a rounded mean may differ from the exact one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +114,7 @@ def fit_ratings(
 
     grouping = Grouping(source, group, options.cut, list_names(protected))
     reader, notes = FeatureReader(source, feature_names), source.notes
-    fields = {key: allow_missing_label(field) if field.limit else field for key, field in grouping.fields.items()}
+    fields = {key: _allow_missing_group(field) if field.limit else field for key, field in grouping.fields.items()}
     for index, item in enumerate(items):
         field = allow_missing_number(cell_parsers.parse_number(source.add_column(item)))
         remedy = "Correct the cell, or name the columns of ratings with `rating`."
@@ -130,9 +125,10 @@ def fit_ratings(
     ratings = np.column_stack([columns.pop(f"rating{index}") for index in range(len(items))])
 
     group_labels = [columns[key] for key, field in grouping.fields.items() if field.limit]
-    is_kept = _select_people(ratings, group_labels, source.name, notes)
+    weights = columns.get("weight", np.ones(len(ratings)))
+    is_kept = _select_people(ratings, weights, group_labels, source)
     columns = {k: v.select_rows(is_kept) if isinstance(v, Labels) else v[is_kept] for k, v in columns.items()}
-    ratings, weights = ratings[is_kept], columns.get("weight", np.ones(is_kept.sum()))
+    ratings, weights = ratings[is_kept], weights[is_kept]
 
     groups = grouping.build_labels(columns, weights)
     ctr = _convert_ratings(ratings, items, options.scale, notes)
@@ -155,15 +151,31 @@ def fit_ratings(
     return MarketFit(market, summarize_contextual_market(market, source))
 
 
-def _select_people(ratings: Floats, group_labels: Sequence[Labels], name: str, notes: list[str]) -> Any:
-    """Return the mask of the rows that are people with a group and a rating, and count the others in `notes`."""
+def _allow_missing_group(field: cell_parsers.Field) -> cell_parsers.Field:
+    """Return the label `field`, with an empty cell read as `MISSING`. `NA` is a name, as in every other command."""
+    return field._replace(check="true", normalize=lambda text: normalize_name(text) or MISSING)
+
+
+def _select_people(ratings: Floats, weights: Floats, group_labels: Sequence[Labels], source: Table) -> Any:
+    """Return the mask of the rows that are people with a group and a rating, and count the others in the notes."""
+    name, notes = source.name, source.notes
 
     def match_groups(predicate: Callable[[str], bool]) -> Any:
         return np.any([np.array(list(map(predicate, labels.names)))[labels.codes] for labels in group_labels], axis=0)
 
+    has_no_group, is_summary = match_groups(MISSING.__eq__), match_groups(is_total_label)
+    is_average = match_groups(lambda label: label.casefold() in ("mean", "average"))
+    if is_average.any():
+        if _equals_mean(ratings, weights, is_average, ~(is_average | is_summary)):
+            is_summary |= is_average
+        else:
+            notes.append(
+                "Rows labelled as an average are read as a group, because they are not the mean of the other rows. If "
+                "they are no people, skip them with `where`."
+            )
     exclusions = {
-        "no group": match_groups(MISSING.__eq__),
-        "a total or an average as their group": match_groups(_is_summary_label),
+        "no group": has_no_group,
+        "a total or an average as their group": is_summary,
         "no rating": np.isnan(ratings).all(axis=1),
     }
     is_kept = np.ones(len(ratings), np.bool_)
@@ -176,8 +188,14 @@ def _select_people(ratings: Floats, group_labels: Sequence[Labels], name: str, n
     return is_kept
 
 
-def _is_summary_label(label: str) -> bool:
-    return is_total_label(label) or label.casefold() in ("mean", "average")
+def _equals_mean(ratings: Floats, weights: Floats, is_tested: Any, is_person: Any) -> bool:
+    """Return whether each tested row holds the plain or the weighted mean of the people's ratings."""
+    people = np.ma.masked_invalid(ratings[is_person])
+    if not people.count():
+        return False
+    tolerance = MEAN_TOLERANCE * (people.max() - people.min())
+    means = people.mean(axis=0), np.ma.average(people, axis=0, weights=weights[is_person])
+    return any(not (abs(ratings[is_tested] - np.ma.filled(mean, np.nan)) > tolerance).any() for mean in means)
 
 
 def _convert_ratings(ratings: Floats, items: Sequence[str], scale: Sequence[float] | None, notes: list[str]) -> Floats:

@@ -10,7 +10,7 @@ from fairenvs.core.arrays import Floats
 from fairenvs.markets.items.market import FeaturingMarket
 from fairenvs.readers.table import Table as SourceTable
 from fairenvs.report.elements import Element, Table
-from fairenvs.report.formatting import choose_percent_decimals, format_percent
+from fairenvs.report.formatting import choose_percent_decimals, format_count, format_percent
 from fairenvs.results.schema import Estimate, Row
 lazy from fairenvs.markets.contextual.market import ContextualMarket
 
@@ -65,6 +65,7 @@ def _describe_market(
     best_items = {group: market.items[row.argmax()] for group, row in zip(market.groups, group_ctr, strict=True)}
     return {
         "items": len(market.items),
+        "providers": len(set(market.providers)) if market.providers else None,
         "best_items": best_items,
         "protected": market.protected,
         "notes": source.notes,
@@ -79,6 +80,8 @@ def _build_table(row: Row) -> Table:
         return format_percent(estimate) if name == "share" else estimate.text(digits if name.startswith("ctr") else 0)
 
     facts = f"{row.diagnostics['items']:,} items"
+    if provider_count := row.diagnostics["providers"]:
+        facts += f" from {format_count(provider_count, 'provider')}"
     if "features" in row.diagnostics:
         facts += f", {len(row.diagnostics['features']):,} features"
     else:

@@ -78,7 +78,7 @@ def _check_underpowered_types(
     shares = np.bincount(type_groups, underpowered_visits) / np.bincount(type_groups, visits)
     problem = (
         f"Too few clicks to distinguish the {evidence.clicks.shape[1]:,} items in {is_underpowered.sum():,} of "
-        f"{len(names):,} user types, such as {names[underpowered_visits.argmax()]!r}. They hold "
+        f"{len(names):,} user types, such as {names[int(underpowered_visits.argmax())]!r}. They hold "
         f"{shares.max():.1%} of the visits of the group {groups[int(shares.argmax())]!r}"
     )
     if shares.max() > MAX_UNDERPOWERED_SHARE:

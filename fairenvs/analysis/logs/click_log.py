@@ -12,7 +12,7 @@ from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.validation import MAX_ITEMS, validate_bool, validate_market_size
 from fairenvs.readers import cell_parsers, r6a
-from fairenvs.readers.categorical import Labels, find_spelling_variants, normalize_cell
+from fairenvs.readers.categorical import Labels, find_spelling_variants, merge_spelling_variants, normalize_cell
 from fairenvs.readers.columns import Columns, Names, list_names
 from fairenvs.readers.expressions import Expression, parse_decision, parse_expression
 from fairenvs.readers.file_formats import Source
@@ -128,8 +128,7 @@ class ClickLog:
         if click is not None:
             self._add_click_field(click)
         if options.reward is not None:
-            number = cell_parsers.parse_number(table[options.reward])
-            self.fields["reward"] = number._replace(role="amount", check=f"abs({{0}}) <= {MAX_REWARD}")
+            self.fields["reward"] = cell_parsers.parse_reward(table[options.reward], MAX_REWARD)
         if propensity is not None:
             self.fields["propensity"] = cell_parsers.parse_probability(table[propensity], above_zero=True)
         if offered is None and table.header == r6a.COLUMNS:
@@ -175,7 +174,8 @@ class ClickLog:
             return None
         field = cell_parsers.parse_label(self.table[self.options.provider], "a provider", MAX_ITEMS)
         pairs = self.table.aggregate_rows({"item": self.fields["item"], "provider": field}, {"row_count": "count(*)"})
-        item_labels, provider_labels = pairs["item"], pairs["provider"]
+        item_labels = pairs["item"]
+        provider_labels = merge_spelling_variants(pairs["provider"], pairs["row_count"], self.notes, "provider")
         providers: dict[str, str] = {}
         for item_code, code in np.unique(np.column_stack([item_labels.codes, provider_labels.codes]), axis=0).tolist():
             item, provider = item_labels.names[item_code], provider_labels.names[code]

@@ -16,30 +16,35 @@ from fairenvs.readers.categorical import Labels, find_distinct_rows, merge_spell
 from fairenvs.readers.cell_parsers import Column, Field
 from fairenvs.readers.columns import Columns
 from fairenvs.readers.table import Table
+from fairenvs.readers.totals import TOTAL_LABEL
 
 MISSING = "(missing)"
 _MISSING_CELLS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
-def allow_missing_label(field: Field) -> Field:
-    """Return the label field `field`, with an empty cell read as `MISSING`."""
-    return field._replace(check="true", normalize=_normalize_optional_name)
-
-
 def allow_missing_number(field: Field) -> Field:
-    """Return the numeric field `field`, with an empty cell read as NaN."""
-    is_missing = _build_missing_test(field.column)
-    value = f"case when {is_missing} then 'nan'::double else {field.value} end"
+    """Return the numeric `field`, with NaN for an empty cell and for the label of a total row."""
+    text = f"coalesce({sql.trim_cell(field.column.cell)}, '')"
+    is_missing = f"lower({text}) in {_MISSING_CELLS} or regexp_full_match({text}, '{TOTAL_LABEL}')"
+    value = f"coalesce({field.value}, case when {is_missing} then 'nan'::double end)"
     return field._replace(value=value, check=f"(isnan({{0}}) or {field.check})")
 
 
-def _normalize_optional_name(text: str | None) -> str:
-    name = normalize_name(text)
-    return MISSING if name.lower() in _MISSING_CELLS else name
+def _create_category_field(column: Column) -> Field:
+    """Return a field of labels, with an empty cell read as `MISSING`."""
+
+    def normalize_category(text: str | None) -> str:
+        name = normalize_name(text)
+        return MISSING if name.lower() in _MISSING_CELLS else name
+
+    label = cell_parsers.parse_label(column, "a feature", MAX_FEATURES)
+    return label._replace(check="true", normalize=normalize_category)
 
 
-def _build_missing_test(column: Column) -> str:
-    return f"lower(coalesce({sql.trim_cell(column.cell)}, '')) in {_MISSING_CELLS}"
+def _create_text_test(number: Field) -> Field:
+    """Return a field that is 1 where a cell is no number. An ambiguous one such as 1.500 is a number."""
+    is_ambiguous = f"regexp_full_match({sql.trim_cell(number.column.cell)}, '{cell_parsers.AMBIGUOUS_NUMBER}')"
+    return number._replace(value=f"({number.value}) is null and not {is_ambiguous}", check="true")
 
 
 class Feature(NamedTuple):
@@ -71,13 +76,11 @@ class FeatureReader:
             f"feature{index}": allow_missing_number(cell_parsers.parse_number(table.add_column(name)))
             for index, name in enumerate(names)
         }
-        probes = {key: field._replace(value=f"({field.value}) is null", check="true") for key, field in numbers.items()}
+        probes = {key: _create_text_test(field) for key, field in numbers.items()}
         sums = {f"{key}_texts": f"sum({key})" for key in numbers}
         text_counts = table.aggregate_rows(probes, sums) if names else {}
         self.fields = {
-            key: allow_missing_label(cell_parsers.parse_label(field.column, "a feature", MAX_FEATURES))
-            if text_counts[f"{key}_texts"].sum()
-            else field
+            key: _create_category_field(field.column) if text_counts[f"{key}_texts"].sum() else field
             for key, field in numbers.items()
         }
 

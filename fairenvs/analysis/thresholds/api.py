@@ -20,6 +20,7 @@ from fairenvs.core.labels import resolve_label
 from fairenvs.core.storage import FilePath, require_empty_directory, write_atomically
 from fairenvs.core.validation import validate_bool, validate_choice, validate_float
 from fairenvs.fairness.criteria import CRITERIA
+from fairenvs.fairness.metrics import detect_leveling_down
 from fairenvs.fairness.thresholds import (
     RULES,
     GroupColumn,
@@ -51,7 +52,7 @@ class RuleComparison(Analysis):
     rules: dict[str, ThresholdRule] = field(default_factory=dict)
 
     def build_elements(self) -> list[Element]:
-        """Return the tables of the rules' costs, and any warning about a rule."""
+        """Return the tables of the rules' costs, and the findings."""
         return build_rule_elements(self.results)
 
     def save(self, directory: FilePath) -> None:
@@ -228,6 +229,8 @@ class _RuleProblem:
                 audience.names
             )
             scores[name] = {key: float(value) for key, value in values.items()}
+            gains = (shown - deliveries[BASELINE][0]) / audience.user_weight  # survey weights have any scale
+            scores[name]["levels_down"] = float(detect_leveling_down(gains))
             for criterion in CRITERIA.values():
                 rates = divide_or_nan(*criterion.compute_fraction(audience.sizes, audience.clicks, shown, clicks))
                 scores[name][f"{criterion.rate}_min_ratio"] = float(compute_min_ratio(rates))

@@ -1,12 +1,14 @@
 """The report of `fairenvs thresholds`: the cost of each criterion on one audience, by group, and the rules."""
 
+from pathlib import Path
+
 import numpy as np
 
 from fairenvs.analysis.thresholds import tables
 from fairenvs.analysis.thresholds.api import RuleComparison
 from fairenvs.fairness.criteria import CRITERIA
 from fairenvs.fairness.thresholds import ThresholdRule
-from fairenvs.report.elements import Chart, Collapsible, Element, Finding, Findings, Glossary, Page, Section, Table
+from fairenvs.report.elements import Chart, Collapsible, Element, Glossary, Page, Section, Table
 from fairenvs.report.figures import primitives
 from fairenvs.report.figures.grids import create_row_panels
 from fairenvs.report.figures.layout import (
@@ -16,7 +18,7 @@ from fairenvs.report.figures.layout import (
     with_report_style,
 )
 from fairenvs.report.figures.styles import SeriesStyle, assign_styles
-from fairenvs.report.formatting import format_count, format_list
+from fairenvs.report.formatting import format_count
 from fairenvs.results.schema import Row
 
 MAX_GROUP_PANELS = 4
@@ -32,7 +34,7 @@ _GLOSSARY = {
     "it; each other criterion equalizes another rate.",
     "Settlement score": "The share of the people shown the ad who would have to be in another group for them to mirror "
     "the file. It has the formula of the US v. Meta settlement, which counts impressions, so it shows no compliance.",
-    "Levels down": "Some group loses impressions, and none gains any.",
+    "Levels down": "Some group loses at least 1% of its impressions, and none gains any.",
     "Infeasible": "No threshold rule satisfies the constraints on this audience.",
     "On new users": "Each rule is refitted on random halves of the file and scored on the other halves. The "
     "differences, scaled to the whole file, estimate how the saved rule does on new users from the same population.",
@@ -54,40 +56,18 @@ def build_threshold_page(comparison: RuleComparison) -> Page:
         facts.append(f"tolerance {setting['tolerance']:g}")
     if setting["fixed_impressions"]:
         facts.append("fixed impressions")
-    basis = "from their observed outcomes" if "label" in setting else "if their scores are true click probabilities"
-    findings = [_build_finding(row, rows[0]) for row in comparison.results]
     caption = "Left, the revenue lost. Right, the change in each group's selection rate."
     chart = Chart("who-pays", "What each rule costs, and who pays", caption, _draw_costs(rows, series))
     notes = [note.replace("`", "") for note in comparison.notes]
+    descriptions = {row.agent: _DESCRIPTIONS[row.agent] for row in comparison.results}
     sections = [
-        Section("", [chart]),
-        Section("Findings", [Findings("", findings, f"The costs are exact for these people, {basis}."), *notes]),
+        Section("", [chart, tables.build_findings(comparison.results)]),
+        Section("Notes", [*tables.list_warnings(comparison.results), *notes]),
         Section("Tables", _build_tables(rows)),
         Section("Rules", [_build_rule_table(comparison.rules, setting)]),
-        Section("Terms", [Glossary("In this report", _GLOSSARY)]),
+        Section("Terms", [Glossary("Rules", descriptions), Glossary("Scores", _GLOSSARY)]),
     ]
-    return Page("The price of fair ad delivery", setting["file"], sections, facts, series)
-
-
-def _build_finding(row: Row, baseline: Row) -> Finding:
-    if row.infeasible or row.failed:
-        return Finding(row.agent, f"It {tables.describe_unsolved_rule(row)}", _DESCRIPTIONS[row.agent], is_warning=True)
-    changes = {group: scores["impressions_change"].mean for group, scores in row.groups.items()}
-    groups = sorted(changes, key=lambda group: -abs(changes[group]))
-    utility, settlement = row.scores["utility_percent"].mean, row.scores["settlement_score"].mean
-    sentences = [f"Earns {row.scores['reward'].text(1)} from {row.scores['impressions'].text(0)} impressions."]
-    if row is not baseline:
-        sentences = [f"Costs {100 - utility:z.2f}% of revenue."] if np.isfinite(utility) else sentences
-        for word, sign in (("More", 1), ("Fewer", -1)):
-            if changed := [f"{group} ({changes[group]:+,.0f})" for group in groups if sign * changes[group] >= 0.5]:
-                sentences.append(f"{word} impressions for {format_list(changed)}.")
-    if levels_down := bool(row.scores["levels_down"].mean):
-        sentences.append("It levels down: no group gains.")
-    if np.isfinite(settlement):
-        sentences.append(f"Its settlement score, by people, is {settlement:.1%}.")
-    if warning := tables.describe_generalization(row, baseline):
-        sentences.append(f"It {warning}")
-    return Finding(row.agent, " ".join(sentences), _DESCRIPTIONS[row.agent], is_warning=levels_down or bool(warning))
+    return Page("The price of fair ad delivery", Path(setting["file"]).name, sections, facts, series)
 
 
 def _build_tables(rows: list[Row]) -> list[Element]:

@@ -1,17 +1,22 @@
 """The tables and sentences of `thresholds`, which the terminal, a notebook and the report display."""
 
+import math
+from pathlib import Path
+
 from fairenvs.analysis.result import RATES
 from fairenvs.analysis.thresholds.holdout import PREFIX
 from fairenvs.fairness.criteria import CRITERIA
-from fairenvs.report.elements import Element, Table
-from fairenvs.report.formatting import format_percent
+from fairenvs.report.elements import Element, Finding, Findings, Table
+from fairenvs.report.formatting import MIN_RELATIVE_LOSS, format_list, format_percent
 from fairenvs.results.schema import Estimate, Row
+
+_MIN_REPORTED_CHANGE = 1e-4  # of a selection rate
 
 
 def build_rule_elements(results: list[Row]) -> list[Element]:
-    """Return the cost of each rule, its selection rates, its scores on new users, and any warning about it."""
+    """Return the cost of each rule, its selection rates, its scores on new users, and the findings."""
     rows, setting = select_solved_rows(results), results[0].setting
-    elements: list[Element] = [f"{setting['file']}: {describe_people(rows[0])}"]
+    elements: list[Element] = [f"{Path(setting['file']).name}: {describe_people(rows[0])}"]
     elements += [build_cost_table(rows), build_selection_table(rows)]
     if "min_ratio" in setting:
         elements.append(build_ratio_table(rows))
@@ -21,15 +26,72 @@ def build_rule_elements(results: list[Row]) -> list[Element]:
                 elements.append(build_rate_table([rows[0], row], row.agent))
     if has_held_out_scores(rows[0]):
         elements.append(build_held_out_table(rows))
+    return [*elements, *list_warnings(results), build_findings(results)]
+
+
+def list_warnings(results: list[Row]) -> list[str]:
+    """Return a sentence on each rule that was not found, or that may not meet its criterion on new users."""
+    warnings = []
     for row in results:
-        if row.infeasible or row.failed:
-            elements.append(f"{row.agent} {describe_unsolved_rule(row)}")
-            continue
-        if row.scores["levels_down"].mean:
-            elements.append(f"{row.agent} levels down: a group loses impressions, and none gains any.")
-        if warning := describe_generalization(row, rows[0]):
-            elements.append(f"{row.agent} {warning}")
-    return elements
+        if row.infeasible:
+            warnings.append(f"{row.agent} is infeasible. {row.diagnostics['infeasible']}")
+        elif row.failed:
+            warnings.append(f"{row.agent} was not solved. {row.diagnostics['failed']}")
+        elif not row.diagnostics.get("generalizes", True):
+            warnings.append(f"{row.agent} {_describe_generalization(row, results[0])}")
+    return warnings
+
+
+def build_findings(results: list[Row]) -> Findings:
+    """Return the summary: what the rules cost, which group loses most, and which rules level down."""
+    baseline, *rows = select_solved_rows(results)
+    findings = []
+    if costs := sorted((100 - row.scores["utility_percent"].mean, row.agent) for row in rows):
+        findings.append(Finding("Cost", _describe_costs(costs, baseline)))
+        findings.append(Finding("Who pays", _describe_largest_loss(rows, baseline)))
+    if names := [row.agent for row in rows if _is_leveling_down(row, baseline)]:
+        text = f"Under {format_list(names, len(names))}, a group loses impressions and none gains any."
+        findings.append(Finding("Leveling down", text, is_warning=True))
+    if names := [row.agent for row in rows if not row.diagnostics.get("generalizes", True)]:
+        text = f"The file has too few users to show that the rule holds for {format_list(names, len(names))}."
+        findings.append(Finding("On new users", text, is_warning=True))
+    if names := [row.agent for row in results if row.infeasible or row.failed]:
+        findings.append(Finding("No rule", f"None was found for {format_list(names, len(names))}.", is_warning=True))
+    return Findings("", findings)
+
+
+def _describe_costs(costs: list[tuple[float, str]], baseline: Row) -> str:
+    """Describe the ascending `costs`, each in percent of revenue and with the name of its rule."""
+    (low, cheapest), (high, costliest) = costs[0], costs[-1]
+    if math.isnan(low):
+        return "undefined, as the unconstrained rule has no revenue."
+    text = f"{cheapest} costs {low:z.2f}% of the revenue"
+    if len(costs) > 1:
+        text = f"fairness costs from {low:z.2f}% of the revenue ({cheapest}) to {high:z.2f}% ({costliest})"
+    if "label" in baseline.setting:
+        return f"By the observed outcomes in this file, {text}."
+    return f"If the scores are true click probabilities, {text}."
+
+
+def _describe_largest_loss(rows: list[Row], baseline: Row) -> str:
+    changes = [
+        (scores["selection_rate"].mean - baseline.groups[group]["selection_rate"].mean, group, row.agent)
+        for row in rows
+        for group, scores in row.groups.items()
+    ]
+    change, group, name = min(changes)
+    if change > -_MIN_REPORTED_CHANGE:
+        return f"No rule lowers a group's selection rate by {100 * _MIN_REPORTED_CHANGE:g} percentage points or more."
+    before = baseline.groups[group]["selection_rate"].mean
+    return f"The selection rate falls most for {group} under {name}, from {before:.2%} to {before + change:z.2%}."
+
+
+def _is_leveling_down(row: Row, baseline: Row) -> bool:
+    """Return whether no group gains impressions, and one loses at least `MIN_RELATIVE_LOSS` of its own."""
+    return bool(row.scores["levels_down"].mean) and any(
+        -scores["impressions_change"].mean >= MIN_RELATIVE_LOSS * baseline.groups[group]["impressions"].mean > 0
+        for group, scores in row.groups.items()
+    )
 
 
 def describe_people(baseline: Row) -> str:
@@ -57,7 +119,7 @@ def build_cost_table(rows: list[Row]) -> Table:
             *(row.agent, row.scores["reward"].text(1), row.scores["utility_percent"].text(2)),
             row.scores["impressions"].text(0),
             *(format_percent(row.scores[name], 1) for name in ("selection_rate_gap", "settlement_score")),
-            "yes" if row.scores["levels_down"].mean else "no",
+            "yes" if _is_leveling_down(row, rows[0]) else "no",
         ]
         for row in rows
     ]
@@ -120,19 +182,8 @@ def build_ratio_table(rows: list[Row]) -> Table:
     return Table(title, headings, cells, label_column_count=2)
 
 
-def describe_unsolved_rule(row: Row) -> str:
-    """Return why `row` has no rule."""
-    return (
-        f"is infeasible. {row.diagnostics['infeasible']}"
-        if row.infeasible
-        else f"was not solved. {row.diagnostics['failed']}"
-    )
-
-
-def describe_generalization(row: Row, baseline: Row) -> str | None:
-    """Return a warning that completes a sentence about the rule of `row`, or None if it generalizes."""
-    if row.diagnostics.get("generalizes", True):
-        return None
+def _describe_generalization(row: Row, baseline: Row) -> str:
+    """Return a warning that completes a sentence about the rule of `row`."""
     if row.diagnostics["generalizes"] is None:
         return "cannot be assessed on new users: too few users determine its rate in some group."
     rate, score = CRITERIA[row.agent].rate, PREFIX + CRITERIA[row.agent].gap

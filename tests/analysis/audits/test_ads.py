@@ -8,7 +8,7 @@ import pytest
 import fairenvs
 from fairenvs import InputError
 from fairenvs.analysis.audits import ad_result, page
-from fairenvs.analysis.audits.content import print_audit
+from fairenvs.cli.data_options import print_analysis
 from fairenvs.results.schema import Document
 
 EXPORT = pd.DataFrame(
@@ -61,7 +61,7 @@ def test_ads_are_scored_and_sorted_by_skew():
 def test_coverage_is_undefined_without_counted_ads(capsys):
     audit = fairenvs.audit(EXPORT, **OPTIONS, min_impressions=10**6)
     assert get_coverage(audit) == pytest.approx([0, math.nan, math.nan], nan_ok=True)
-    print_audit(audit)
+    print_analysis(audit, json=False)
     assert "Coverage by impressions: undefined" in capsys.readouterr().out
 
 
@@ -122,7 +122,7 @@ def test_ad_without_audience_of_some_group_is_undefined():
 def test_merged_ads_are_reported(capsys):
     audit = fairenvs.audit(EXPORT, **OPTIONS | {"ad": "name"})
     assert any("merged in 1 ad" in note and "differ in 'campaign'" in note for note in audit.notes)
-    print_audit(audit)
+    print_analysis(audit, json=False)
     assert "were added up in 1 ad" in capsys.readouterr().out
 
 
@@ -197,3 +197,24 @@ def test_outputs_do_not_depend_on_block_size(monkeypatch, tmp_path):
         audit = fairenvs.audit(export, **options, out=tmp_path / name)
         outputs.append((audit.to_json(), (tmp_path / name / "summary.csv").read_bytes()))
     assert outputs[0] == outputs[1]
+
+
+def test_report_omits_curve_of_unknown_reach(tmp_path):
+    table = pd.DataFrame({"ad": list("aabb"), "sex": list("fmfm"), "views": [60, 40, 50, 50], "reach": 0})
+    options = {"group": "sex", "ad": "ad", "impressions": "views", "eligible": {"f": 0.5, "m": 0.5}}
+    fairenvs.audit(table, reach="reach", out=tmp_path, **options)
+    assert "at most 10% for 2 of 2 ads (100.0%), and at most 5% for 1 (50.0%)" in (tmp_path / "report.html").read_text()
+
+
+def test_audit_without_impressions_states_the_cause_last(capsys):
+    table = pd.DataFrame({"ad": list("aabb"), "sex": list("fmfm"), "views": 0})
+    audit = fairenvs.audit(table, group="sex", ad="ad", impressions="views", eligible={"f": 0.5, "m": 0.5})
+    print_analysis(audit, json=False)
+    output = capsys.readouterr().out
+    assert output.count("undefined") == 1 and output.strip().endswith("no ad has an impression in an eligible group.")
+
+
+def test_ambiguous_eligible_audience_names_decimal_option():
+    table = pd.DataFrame({"sex": ["f", "m"], "views": [60, 40], "audience": ["340", "12.000"]})
+    with pytest.raises(fairenvs.InputError, match="decimal mark"):
+        fairenvs.audit(table, group="sex", impressions="views", eligible_column="audience")

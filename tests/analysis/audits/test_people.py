@@ -11,7 +11,7 @@ import fairenvs
 from benchmarks import audit_coverage
 from fairenvs import InputError
 from fairenvs.analysis.audits import estimators
-from fairenvs.analysis.audits.content import print_audit
+from fairenvs.cli.data_options import print_analysis
 
 PEOPLE = pd.DataFrame(
     [
@@ -83,7 +83,7 @@ def test_survey_weights_give_linearized_intervals_by_row(capsys):
     counted = fairenvs.audit(frame, **COLUMNS)
     assert counted["logged"].groups["a"]["selection_rate"].high - mean < 0.001
     assert counted["logged"].diagnostics["weights"] == "head counts" and "`survey_weight`" in counted.notes[0]
-    print_audit(counted)
+    print_analysis(counted, json=False)
     assert "with head counts" in capsys.readouterr().out
 
 
@@ -100,7 +100,7 @@ def test_survey_and_fractional_weights_equal_one_cluster_per_row():
 
 def test_weights_with_fractions_are_summed(tmp_path, capsys):
     (tmp_path / "people.csv").write_text("sex,shown,n\na,1,11.250\na,0,10.125\nb,1,4.500\nb,0,8.000\n")
-    print_audit(fairenvs.audit(tmp_path / "people.csv", **COLUMNS))
+    print_analysis(fairenvs.audit(tmp_path / "people.csv", **COLUMNS), json=False)
     assert "33.875 people, of whom 15.75 were selected" in " ".join(capsys.readouterr().out.split())
 
 
@@ -114,7 +114,7 @@ def test_click_takes_a_comparison(click, shown):
 
 
 def test_audit_of_decisions_says_selected(tmp_path, capsys):
-    print_audit(fairenvs.audit(PEOPLE, **COLUMNS | {"shown": "p>=0.4"}, out=tmp_path))
+    print_analysis(fairenvs.audit(PEOPLE, **COLUMNS | {"shown": "p>=0.4"}, out=tmp_path), json=False)
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text("utf-8")):
         assert "400 were selected" in text and "shown" not in text
 
@@ -169,7 +169,7 @@ def test_settlement_score_is_undefined_if_everyone_or_nobody_was_shown(shown, wh
     audit = fairenvs.audit(PEOPLE.assign(shown=shown, n=[300, 100, 0, 100, 900]), **COLUMNS)
     assert math.isnan(audit["logged"].scores["settlement_score"].mean)
     assert audit.notes[0].startswith(who.capitalize())
-    print_audit(audit)
+    print_analysis(audit, json=False)
     assert f"undefined, as {who}" in capsys.readouterr().out
 
 
@@ -177,19 +177,19 @@ def test_pooled_ads_get_no_verdict_and_are_split_by_ad(capsys):
     counts = create_counts(("a", 1, 200), ("a", 0, 4800), ("b", 1, 800), ("b", 0, 4200))
     frame = pd.concat([counts.assign(ad="x"), counts.assign(ad="y", sex=list("bbaa"))])
     pooled = fairenvs.audit(frame, **COLUMNS)
-    print_audit(pooled)
+    print_analysis(pooled, json=False)
     output = capsys.readouterr().out
     assert "limit" not in output + pooled.to_json() and "These shares count people" in output
     by_ad = fairenvs.audit(pd.concat([frame, counts[:2].assign(ad="one group")]), **COLUMNS, ad="ad")
     scores = {row.setting["ad"]: row.scores["settlement_score"].mean for row in by_ad.results}
     assert scores == pytest.approx({"x": 0.3, "y": 0.3, "one group": math.nan}, nan_ok=True)
-    print_audit(by_ad)
+    print_analysis(by_ad, json=False)
     assert "30.0" in capsys.readouterr().out
 
 
 def test_small_rates_do_not_print_as_zero(capsys):
     counts = create_counts(("a", 1, 30), ("a", 0, 999_970), ("b", 1, 600), ("b", 0, 999_400))
-    print_audit(fairenvs.audit(counts, **COLUMNS))
+    print_analysis(fairenvs.audit(counts, **COLUMNS), json=False)
     output = capsys.readouterr().out
     assert "0.0030" in output and "0.0600" in output
 
@@ -200,7 +200,7 @@ def test_rate_ratio_matches_scipy_and_small_group_is_inconclusive(capsys):
     ratio, expected = audit["logged"].groups["women"]["selection_rate_ratio"], relative_risk(100, 1000, 400, 1000)
     assert ratio.mean == pytest.approx(expected.relative_risk)
     assert (ratio.low, ratio.high) == pytest.approx(tuple(expected.confidence_interval()), rel=0.01)
-    print_audit(audit)
+    print_analysis(audit, json=False)
     assert "below 0.8 for women (0.25); inconclusive for other" in " ".join(capsys.readouterr().out.split())
 
 

@@ -40,3 +40,11 @@ def test_item_needs_exactly_one_provider(log, author, message):
     log.loc[log.index[log["article"] == "sport"][-1], "author"] = author
     with pytest.raises(InputError, match=message):
         market_from_log(log, **COLUMNS)
+
+
+def test_spelling_variants_of_provider_are_merged(log):
+    log.loc[log["article"] == "politics", "author"] = "ANN"
+    with pytest.warns(UserWarning, match="count as one provider"):
+        market = market_from_log(log, **COLUMNS)
+    providers = dict(zip(market.items, market.providers, strict=True))
+    assert providers["politics"] == providers["sport"] != providers["health"]

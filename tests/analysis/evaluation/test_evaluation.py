@@ -13,6 +13,7 @@ from fairenvs.analysis.evaluation import cross_fitting
 from fairenvs.analysis.evaluation.replay import Replay
 from fairenvs.analysis.logs.click_log import ClickLog, LogOptions
 from fairenvs.analysis.logs.visit_counts import count_visits
+from fairenvs.cli.data_options import print_analysis
 from fairenvs.markets.items.mixture_file import save_mixture
 from fairenvs.markets.items.replay_env import ReplayEnv
 from fairenvs.readers.options import FileOptions
@@ -141,7 +142,7 @@ def test_sharded_log_matches_formula_and_prints_largest_groups(monkeypatch, tmp_
     analysis = fairenvs.evaluate(log, **COLUMNS, visits="n", agents={"mix": path}, only=True, estimator="ipw")
     expected = (log["click"] / log["n"]).to_numpy().reshape(40, 4) @ [0, 0.25, 0, 0.75]
     assert [scores["reward_per_visit"].mean for scores in analysis["mix"].groups.values()] == pytest.approx(expected)
-    analysis.print_tables()
+    print_analysis(analysis, json=False)
     output = capsys.readouterr().out
     assert "30 largest of 40 groups" in output and "Group 10\n" in output and "Group 9\n" not in output
 
@@ -179,3 +180,9 @@ def test_ipw_variance_matches_per_visit_formula(sample_log, small_market):
         "reward_per_visit"
     ]
     assert rate.high - rate.low == pytest.approx(2 * 1.96 * (log["click"] / 3 / log["propensity"]).sem(), rel=0.01)
+
+
+def test_reward_may_have_currency_symbol():
+    log = pd.DataFrame({"g": "a", "item": list("xyxy"), "revenue": ["$1,200.50", "$0", "3.50 €", "-4"]})
+    evaluation = fairenvs.evaluate(log, group="g", item="item", reward="revenue", agent="uniform", only=True)
+    assert evaluation["logged"].scores["reward_per_visit"].mean == pytest.approx(300)

@@ -48,7 +48,7 @@ def test_fixed_impressions_prevent_leveling_down(tmp_path):
     assert fixed["statistical-parity"].scores["levels_down"].mean == 0
     assert fixed.compare().loc[0, "impressions.men"] == pytest.approx(-1)
     page = write_page(build_threshold_page(variable), tmp_path).read_text()
-    assert "It levels down" in page and "&lt;b&gt;$x^$" in page and MARKUP not in page and "limit of" not in page
+    assert "Leveling down" in page and "&lt;b&gt;$x^$" in page and MARKUP not in page and "limit of" not in page
 
 
 def test_infeasible_rule_is_reported_and_not_saved(tmp_path):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import fairenvs
+from fairenvs.cli.data_options import print_analysis
 
 TERMS = {"score": "score", "group": "group", "click_value": 1}
 
@@ -36,7 +37,7 @@ def test_rule_that_fits_noise_is_reported(capsys):
         scores["positive_predictive_value_gap"].mean < 1e-9
         and scores["held_out_positive_predictive_value_gap"].mean > 0.03
     )
-    comparison.print_tables()
+    print_analysis(comparison, json=False)
     assert "predictive-parity does not generalize" in capsys.readouterr().out
 
 
@@ -85,7 +86,27 @@ def test_min_ratio_is_met_and_reported(capsys):
     assert rates["b"] / rates["a"] == pytest.approx(0.8) == row.scores["selection_rate_min_ratio"].mean
     held_out = row.scores["held_out_selection_rate_min_ratio"]
     assert 0.5 < held_out.low < 0.8 < held_out.high <= 1 and row.diagnostics["generalizes"]
-    comparison.print_tables()
+    print_analysis(comparison, json=False)
     assert "must be at least 0.8" in capsys.readouterr().out
     with pytest.raises(fairenvs.InputError, match="not both"):
         fairenvs.compare_thresholds(frame, **options, min_ratio=0.8, tolerance=0.1)
+
+
+@pytest.mark.parametrize(("selected_count", "is_reported"), [(5702, False), (6000, True)])
+def test_leveling_down_is_reported_from_one_percent(selected_count, is_reported, capsys):
+    """Group a loses all selections beyond the 5,700 of group b."""
+    weights = [selected_count, 10_000 - selected_count, 5700, 4300]
+    users = pd.DataFrame({"group": list("aabb"), "score": [0.51, 0.1, 0.9, 0.1], "w": weights})
+    options = {"alternative_value": 0.5, "criterion": "statistical-parity", "held_out": False}
+    print_analysis(fairenvs.compare_thresholds(users, **TERMS, **options, weight="w"), json=False)
+    output = " ".join(capsys.readouterr().out.split())
+    assert f"falls most for a under statistical-parity, from {selected_count / 100:.2f}% to 57.00%" in output
+    assert ("Leveling down" in output) == is_reported
+
+
+def test_leveling_down_does_not_depend_on_scale_of_survey_weights():
+    users = pd.DataFrame({"group": list("aabb"), "score": [0.51, 0.1, 0.9, 0.1]})
+    users = users.loc[np.repeat(users.index, [70, 30, 50, 50])].assign(w=1 / 200)
+    options = {"alternative_value": 0.5, "criterion": "statistical-parity", "held_out": False}
+    comparison = fairenvs.compare_thresholds(users, **TERMS, **options, survey_weight="w")
+    assert comparison["statistical-parity"].scores["levels_down"].mean == 1

@@ -159,6 +159,8 @@ def build_suite(
         suffix = ", with groups of equal size" if has_equal_shares else ""
         table["description"] = f"The suite's agents on a given market{suffix}"
     defaults = {key: table[key] for key in _EPISODE_KEYS if key in table}
+    if schema.train_steps:  # a step's objective and cost in training cover the whole episode, so evaluation does too
+        defaults.setdefault("score_last", 1)
     markets = _apply_episode_keys(markets, defaults, episode_overrides)
     table["markets"] = markets = _apply_training_keys(markets, schema, overrides.get("train_steps"))
     setting_counts = [count_combinations(entry.get("sweep", {})) for entry in markets]

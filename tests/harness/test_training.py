@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* failed .results.errors")
 
 CHURN_ENV = f"{Path(__file__).parents[2] / 'examples' / 'churn_env.py'}:ChurnEnv"
 FLOOR = {"score": "minimum_utility", "minimum": 0.9}
-FEATURING = {"name": "floor", "horizon": 20, "score_last": 1, "objective": "expected_reward", "constraint": FLOOR}
+FEATURING = {"name": "floor", "horizon": 20, "objective": "expected_reward", "constraint": FLOOR}
 PLAIN = {"name": "plain", "env": CHURN_ENV, "kwargs": {"horizon": 20}, "constraint": FLOOR}
 each_table = pytest.mark.parametrize("table", [FEATURING, PLAIN], ids=["native", "plain"])
 

@@ -110,6 +110,8 @@ class AgentSpec:
         if not isinstance(agent, Agent):
             name = getattr(factory, "__name__", self.label)
             raise InputError(f"The factory {name} returned {type(agent).__name__}; expected fairenvs.Agent.")
+        if has_default_markets(agent) and _needs_training(agent):  # it reads the spaces from `training`
+            agent.markets = (ANY_MARKET,)
         return agent
 
     def read_declaration(self, instantiate: bool = True) -> Declaration:

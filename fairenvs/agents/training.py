@@ -191,7 +191,8 @@ class Training:
         if count > self.remaining_steps:
             raise StepBudgetError(
                 f"The budget of {self.total_steps:,} training steps has {self.remaining_steps:,} left, and this step "
-                f"needs {count:,}. Check training.remaining_steps before each step."
+                f"needs {count:,}. Check training.remaining_steps before each step. Stable-Baselines3's learn finishes "
+                "its last rollout, so round its step count down to a multiple of n_steps * num_envs."
             )
         if self._pending_checkpoints and self.used_steps >= self._pending_checkpoints[0]:
             pending = [checkpoint for checkpoint in self._pending_checkpoints if checkpoint > self.used_steps]

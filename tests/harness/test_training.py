@@ -535,6 +535,18 @@ def test_saved_policy_keeps_every_suffix_and_cannot_be_a_directory(tmp_path):
         run_task(Directory)
 
 
+def test_agent_that_trains_plays_every_market_by_default():
+    class Learner(fairenvs.Agent):
+        def train(self, training, rng):
+            self.action = np.zeros(training.action_space.shape, training.action_space.dtype)
+
+        def act(self, observation, info):
+            return self.action
+
+    runs = run_task(Learner, suite={"markets": [FEATURING, {"kind": "bidding", "sizes": 5}]}).runs
+    assert runs["interface"].tolist() == ["featuring", "bidding"]
+
+
 def test_python_opponent_gets_no_native_vector_env():
     class Platform(fairenvs.Agent):
         markets = ("delivery",)

@@ -27,7 +27,7 @@ from fairenvs.markets.retention.steady_solvers import (
     compute_steady_weights,
     create_steady_solver,
 )
-from fairenvs.numerics.simd import allocate_aligned
+from fairenvs.numerics.simd import LANES, allocate_aligned, convert_to_float64, load, store
 
 CLICK_PRIOR = (1.0, 1.0)
 REPLANNING_INTERVAL = 32  # in visits
@@ -68,7 +68,6 @@ class RetentionAwarePolicy(NamedTuple):
     maximizes_clicks: bool
     solver: SteadySolver
     sampler: CategoricalSampler
-    utilities: Floats
     gains: Floats
     ratios: Floats
     counters: Ints
@@ -81,23 +80,23 @@ class RetentionAwarePolicy(NamedTuple):
 
     def observe_feedback(self, feedback: Any) -> None:
         self.clicks.record_outcome(feedback.group, feedback.action, feedback.reward)
-        self.departures.record_visit(feedback.group * self.gains.shape[1] + feedback.action, feedback.left)
+        self.departures.record_visit(feedback.group * self.clicks.estimates.item_count + feedback.action, feedback.left)
 
 
 @jit_noinline
 def _replan_mixture(policy: RetentionAwarePolicy) -> None:
-    group_count, item_count = policy.gains.shape
+    """Sample the CTRs and the churn probabilities, and solve for their best steady mixture."""
+    estimates, gains, item_count = policy.clicks.estimates, policy.gains, policy.clicks.estimates.item_count
     policy.clicks.update_estimates()
     if policy.models_churn:
-        policy.departures.sample_churn(policy.ratios)
-    write_utilities(policy.utilities, policy.clicks.estimates, item_count)
-    mean_absence = 1 / policy.return_rate
-    for group in range(group_count):
-        for item in range(item_count):
-            ctr = policy.clicks.estimates.ctr[group * item_count + item]
-            policy.gains[group, item] = ctr if policy.maximizes_clicks else policy.utilities[group, item]
-            policy.ratios[group, item] *= mean_absence
-    policy.counters[SUPPORT_SIZE] = policy.solver.maximize_steady_value(policy.gains, policy.ratios)
+        policy.departures.sample_churn(policy.ratios, item_count, 1 / policy.return_rate)
+    if policy.maximizes_clicks:
+        for group in range(len(gains)):
+            for start in range(0, item_count, LANES):
+                store(gains, (group, start), convert_to_float64(load(estimates.ctr, group * item_count + start)))
+    else:
+        write_utilities(gains, estimates, item_count)
+    policy.counters[SUPPORT_SIZE] = policy.solver.maximize_steady_value(gains, policy.ratios, item_count)
     policy.counters[VISITS_TO_REPLAN] = REPLANNING_INTERVAL
 
 
@@ -130,9 +129,8 @@ class RetentionAware(PerVisitAgent):
             maximizes_clicks=self.objective == "clicks",
             solver=create_steady_solver(self.objective, shares, len(task.items), START_COUNT, TOLERANCE),
             sampler=create_categorical_sampler(rng),
-            utilities=allocate_aligned(*shape),
-            gains=np.zeros(shape),
-            ratios=np.zeros(shape),
+            gains=allocate_aligned(*shape),
+            ratios=allocate_aligned(*shape),
             counters=np.zeros(2, np.int64),
         )
 
@@ -179,6 +177,7 @@ class BestSchedule(Agent):
     markets = ("retention",)
     access = "none"
     foresight = True
+    compiled = True  # its search and the ticks of a step are, so its runs share a process and their cached searches
     task: RetentionTask
 
     def __init__(self, objective: str = "clicks", minimum: float = 0.0) -> None:

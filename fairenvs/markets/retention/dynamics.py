@@ -45,7 +45,8 @@ ITEM, STEP_END = range(2)  # indices into `RetentionState.step`
 # The group, twice; the person's index within it; and the uniform numbers that decide a click and a change of state.
 Visitor = tuple[int, int, float, float, float]
 MEMBER: Final = 2
-CLICK_DRAW, SWITCH_DRAW = 3, 4
+CLICK_DRAW: Final = 3
+SWITCH_DRAW: Final = 4
 
 
 class RetentionState(NamedTuple):
@@ -127,7 +128,12 @@ class PerVisitDynamics(NamedTuple):
         return click
 
     def transition_without_action(self, state: EpisodeState, t: int, visitor: Visitor) -> float:
-        return self.apply_tick(state, visitor, to_index(0), 0.0)[0]
+        totals = state.totals[visitor[GROUP]]
+        totals[TICKS] += 1.0
+        totals[ACTIVE_SUM] += self.count_active(state, visitor[GROUP])
+        if visitor[SWITCH_DRAW] < self.return_rate:
+            totals[DEPARTURES] -= 1.0
+        return 0.0
 
     def get_policy_input(self, state: EpisodeState, t: int, visitor: Visitor) -> ItemInput:
         return ItemInput(int(visitor[GROUP]) * self.config.group_in_observation, self.items)

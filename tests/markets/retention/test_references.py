@@ -10,6 +10,7 @@ import fairenvs
 from fairenvs.compiled import specialize_kernel
 from fairenvs.markets.items.generated import generate_market
 from fairenvs.markets.retention.departure_estimator import create_departure_estimator
+from fairenvs.numerics.simd import allocate_aligned
 
 ID = "UserRetention-v0"
 
@@ -131,8 +132,8 @@ def test_retention_aware_without_its_churn_model_plays_the_myopic_item():
 def test_churn_samples_follow_the_beta_posterior():
     # The last cell's mean, below which samples are clipped, is negligible.
     departures, stays = np.array([[0, 0, 0, 1, 3, 0], [0, 1, 40, 0, 40, 10**9]])
-    estimator, samples = create_departure_estimator(6, np.random.default_rng(0)), np.zeros((4000, 1, 6))
-    estimator.departures[:], estimator.stays[:] = departures, stays
+    estimator, samples = create_departure_estimator(6, np.random.default_rng(0)), allocate_aligned(4000, 1, 6)
+    estimator.counts[:], estimator.is_stale[1:6] = np.transpose([stays, departures]), 1
     sample_churn = specialize_kernel(call_sample_churn, estimator)
     for sample in samples:
         sample_churn(estimator, sample)
@@ -142,4 +143,4 @@ def test_churn_samples_follow_the_beta_posterior():
 
 
 def call_sample_churn(estimator, churn):
-    estimator.sample_churn(churn)
+    estimator.sample_churn(churn, 6, 1.0)

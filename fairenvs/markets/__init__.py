@@ -59,11 +59,11 @@ def register_built_in_markets() -> None:
     register_market_reference("gymnasium", "fairenvs.envs.external_env:SPEC")
     register_suite_directory(Path(__file__).with_name("suites"))
     for task in BENCHMARK_V1_TASKS:
-        gymnasium.register(
-            f"fairenvs/{task}-v1",
-            entry_point=f"{__name__}.benchmark_tasks:create_task_env",
-            vector_entry_point=f"{__name__}.benchmark_tasks:create_task_vector_env",
-            kwargs={"suite": "benchmark-v1", "task": task},
-            order_enforce=False,
-            disable_env_checker=True,
+        env_id = f"fairenvs/{task}-v1"
+        register_environment(
+            env_id,
+            f"{__name__}.benchmark_tasks:create_task_env",
+            f"{__name__}.benchmark_tasks:create_task_vector_env",
+            f"The task {task} of benchmark-v1.",
         )
+        gymnasium.spec(env_id).kwargs = {"suite": "benchmark-v1", "task": task}

@@ -57,6 +57,7 @@ def write_agent_file(tmp_path):
 def test_list_names_suites_agents_and_environments(cli):
     listing = cli("list").stdout
     assert all(name in listing for name in ("ad-delivery-online", "egalitarian", "ppo", "YahooFeaturing-v0"))
+    assert "fairenvs/ads-parity-v1" in listing
 
 
 def test_json_is_valid_when_agents_print_and_fail(cli):

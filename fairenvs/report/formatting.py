@@ -96,6 +96,12 @@ def format_amount(estimate: Estimate, unit: str = "", digits: int = 1, signed: b
     return mean if math.isnan(estimate.low) else f"{mean} (±{half_width:,.{digits}f})"
 
 
+def format_change(change: Estimate, unit: str = "", digits: int = 1) -> str:
+    """Format a difference like `format_amount`, with a plus sign if it is positive."""
+    sign = "+" if change.mean > ROUNDING_TOLERANCE else ""
+    return sign + format_amount(change, unit, digits)
+
+
 def format_value(value: object, *, exact: bool = False) -> str:
     """Format the value of a label or an option. Unless `exact`, a number below 100 gets three significant digits."""
     if isinstance(value, bool):

@@ -295,7 +295,7 @@ def describe_window(view: ResultsView, setting: Setting) -> str:
 
 def describe_scored_fraction(*settings: Setting) -> str:
     """Return the scored part of the runs of `settings`, such as "all", "the last 10%" or "all or the last 10%"."""
-    texts = ("all" if setting.score_last == 1 else f"the last {100 * setting.score_last:g}%" for setting in settings)
+    texts = ("all" if setting.score_last == 1 else f"the last {100 * setting.score_last:.3g}%" for setting in settings)
     return " or ".join(dict.fromkeys(texts))
 
 

@@ -129,6 +129,11 @@ def test_narrow_terminal_folds_labels_and_keeps_every_number(width, monkeypatch,
     assert output.count("x") == 2 * 60
 
 
+def test_long_label_is_not_folded_if_the_table_fits(capsys):
+    terminal.print_table(Table("", ["Agent", "A"], [["x" * 70, "2.5"]]))
+    assert "x" * 70 in capsys.readouterr().out
+
+
 def test_grouped_rows_follow_their_subheading(capsys):
     rows = [["first", "a", "1"], ["first", "b", "22"], ["second", "a", "333"]]
     terminal.print_table(Table("", ["Setting", "Agent", "X"], rows, label_column_count=2, groups_rows=True))

@@ -13,6 +13,7 @@ from fairenvs.report.figures.styles import BLUE, CHARCOAL, GREEN, ORANGE, VERMIL
 from fairenvs.report.formatting import (
     describe_omissions,
     format_amount,
+    format_change,
     format_count,
     format_list,
     format_value,
@@ -93,6 +94,27 @@ class AuctionReport(MarketReport):
         note = describe_omissions(settings=(len(settings), len(candidates)))
         return [_build_change_table(view, list(run), note) for _, run in groupby(settings, lambda s: s.groups)]
 
+    def build_short_tables(self, view: ResultsView, max_rows: int) -> list[Table]:
+        """Return the best shading in each setting, or else who pays in the first settings."""
+        if not (candidates := list_payer_settings(view)):
+            return super().build_short_tables(view, max_rows)
+        runs = {setting: view.limit_agents(list_interventions(view, setting), max_rows - 1) for setting in candidates}
+        title = f"Who pays in {view.title}: changes from {view.baseline}, paired by seed"
+        measures = list_changes(view, PARTY_SCORES)
+        if list_shading_sweeps(view):
+            runs = {setting: [_select_best_bidder(view, setting)] for setting in candidates}
+            title = f"The advertiser's best alternative to {view.baseline}: changes, paired by seed"
+            measures = [SURPLUS_CHANGE, *list_changes(view, ("platform_revenue",))]
+        settings = candidates[: max_rows // (1 + max(map(len, runs.values())))]  # A setting has a row of its own.
+        shown = [(setting, agent) for setting in settings for agent in runs[setting]]
+        rows = [
+            [view.layout.format_heading(setting), agent, *cells]
+            for (setting, agent), cells in zip(shown, format_cells(view, shown, measures), strict=True)
+        ]
+        headings = ["Setting", "Agent", *(measure.label for measure in measures)]
+        note = describe_omissions(settings=(len(settings), len(view.settings)))
+        return [Table(title, headings, rows, note, label_column_count=2, groups_rows=True)]
+
     def list_figures(self, view: ResultsView) -> list[FigureFunction]:
         """Return the figure of the price ratio, then that of the gain from shading or of who pays."""
         return [cost_against_price_ratio, gain_from_shading if list_shading_sweeps(view) else who_pays]
@@ -172,13 +194,19 @@ def _build_change_table(view: ResultsView, settings: list[Setting], note: str) -
     )
 
 
+def _select_best_bidder(view: ResultsView, setting: Setting) -> str:
+    """Return the agent other than the baseline that gives the advertiser the highest mean surplus in `setting`."""
+    agents = list_interventions(view, setting)
+    return agents[view.compute_agent_intervals(setting, agents, select_score("advertiser_surplus"))[0].argmax()]
+
+
 def _describe_price_ratios(view: ResultsView) -> Iterator[str]:
     """Yield the change in the advertiser's surplus at both ends of each sweep."""
     for sweep in select_evenly(list_price_ratio_sweeps(view), MAX_SETTINGS):
         ends = (sweep.settings[0], sweep.settings[-1])
         for agent in view.limit_agents(list_interventions(view, ends[0]), MAX_AGENTS):
             first, last = (
-                format_amount(view.compute_estimate(setting, agent, SURPLUS_CHANGE.quantity), "%") for setting in ends
+                format_change(view.compute_estimate(setting, agent, SURPLUS_CHANGE.quantity), "%") for setting in ends
             )
             low, high = (format_value(setting.labels[sweep.key]) for setting in ends)
             location = f" in {sweep.title}" if sweep.title else ""

@@ -12,7 +12,7 @@ from fairenvs.harness.setting import Setting
 from fairenvs.report.elements import Element, Table
 from fairenvs.report.figures.styles import CHARCOAL
 from fairenvs.report.findings.conclusions import describe_change, format_location
-from fairenvs.report.formatting import format_amount, get_significant_sign, select_evenly
+from fairenvs.report.formatting import format_amount, format_change, get_significant_sign, select_evenly
 from fairenvs.report.market_report import MarketReport
 from fairenvs.report.measures import MIN_UTILITY, Measure
 from fairenvs.report.results_view import ResultsView, estimate_mean
@@ -62,11 +62,11 @@ class RetentionReport(MarketReport):
         churn_pairs = _list_pairs(view, _remove_churn_model)
         pairs = [*fairness_pairs[:MAX_SUMMARIZED_PAIRS], *churn_pairs, *fairness_pairs[MAX_SUMMARIZED_PAIRS:]]
         for agent, control in pairs:
-            yield f"Against {control}, {_describe_effect(view, agent, control)}."
+            yield _describe_effect(view, agent, control)
         # These pairs do not isolate the effect of fairness, so they come last.
         blind_pairs = _list_pairs(view, _replace_with_blind)
         for agent, control in blind_pairs:
-            yield f"Against {control}, which has a different learner, {_describe_effect(view, agent, control)}."
+            yield _describe_effect(view, agent, control, " (a different learner)")
         if not pairs and not blind_pairs:
             yield from super().iterate_conclusions(view)
 
@@ -152,8 +152,8 @@ def _list_shared_settings(view: ResultsView, agent: str, control: str) -> list[S
     return [s for s in view.settings if view.count_successes(s, agent) and view.count_successes(s, control)]
 
 
-def _describe_effect(view: ResultsView, agent: str, control: str) -> str:
-    """Return a clause on the clicks and the minimum utility of `agent`, relative to those of `control`."""
+def _describe_effect(view: ResultsView, agent: str, control: str, control_remark: str = "") -> str:
+    """Return a sentence on the clicks and the minimum utility of `agent`, relative to those of `control`."""
     settings = _list_shared_settings(view, agent, control)
     changes, utility_signs = [], []
     for setting in settings:
@@ -164,14 +164,13 @@ def _describe_effect(view: ResultsView, agent: str, control: str) -> str:
     if len(settings) == 1:
         verb = {1: "rises", 0: "does not change significantly", -1: "falls"}[utility_signs[0]]
         effect = describe_change(changes[0], "clicks", view.reward_unit)
-        return f"{agent} {effect}, and the worst-off group's utility {verb}"
+        return f"{agent} {effect} against {control}{control_remark}, and the worst-off group's utility {verb}."
     lowest, highest = (
-        ("+" if change.mean > 0 else "") + format_amount(change, view.reward_unit)
-        for change in (select(changes, key=lambda change: change.mean) for select in (min, max))
+        format_change(select(changes, key=lambda change: change.mean), view.reward_unit) for select in (min, max)
     )
     signs = list(map(get_significant_sign, changes))
     return (
-        f"{agent} changes clicks by {lowest} to {highest}; of {len(settings):,} settings, clicks "
-        f"rise significantly in {signs.count(1)} and fall in {signs.count(-1)}, and the worst-off group's utility "
-        f"rises in {utility_signs.count(1)} and falls in {utility_signs.count(-1)}"
+        f"{agent} changes clicks by {lowest} to {highest} against {control}{control_remark}; of {len(settings):,} "
+        f"settings, clicks rise significantly in {signs.count(1)} and fall in {signs.count(-1)}, and the worst-off "
+        f"group's utility rises in {utility_signs.count(1)} and falls in {utility_signs.count(-1)}."
     )

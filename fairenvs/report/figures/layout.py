@@ -28,6 +28,7 @@ FIGURE_WIDTH = 9.6
 CHARACTER_WIDTH = 0.07  # An upper estimate of the mean.
 LINE_HEIGHT = 0.16
 MAX_LABEL_LENGTH = 44
+MAX_LEGEND_LABEL_LENGTH = 58  # Two columns of it fit the figure.
 
 RC_PARAMS: Any = {
     "font.family": "sans-serif",
@@ -149,7 +150,7 @@ class ReportFigure(Figure):
         Returns:
             An array of `Axes` of shape `(row_count, column_count)`.
         """
-        labels = [format_label(label) for label in legend or {}]
+        labels = [format_label(label, MAX_LEGEND_LABEL_LENGTH) for label in legend or {}]
         legend_column_count = _count_legend_columns(labels)
         top_margin = 0.08 + 0.2 * math.ceil(len(labels) / legend_column_count)
         footnote = format_label(note, 150, max_lines=4)

@@ -11,6 +11,7 @@ from fairenvs.report.formatting import (
     ROUNDING_TOLERANCE,
     choose_column_decimals,
     format_amount,
+    format_change,
     format_count,
     format_list,
     format_value,
@@ -70,8 +71,8 @@ def describe_change(change: Estimate, noun: str, unit: str = "%") -> str:
     if abs(change.mean) < ROUNDING_TOLERANCE:
         return f"does not change {noun}"
     if math.isnan(change.low):
-        return f"changes {noun} by {format_amount(change, unit)} in a single run"
-    return f"shows no significant change in {noun}: {format_amount(change, unit)}"
+        return f"changes {noun} by {format_change(change, unit)} in a single run"
+    return f"shows no significant change in {noun}: {format_change(change, unit)}"
 
 
 def format_location(view: ResultsView, setting: Setting) -> str:
@@ -207,8 +208,8 @@ def _describe_leveling_down(view: ResultsView) -> Iterator[str]:
         f"{view.report.describe_baseline(view)} (a group loses, and none gains)"
     )
     if len(view.settings) > 1:
-        text += f" in {'up to ' if len(agents) > 1 else ''}{counts[agents[0]]:,} of "
-        text += format_count(len(view.settings), "setting")
+        bound = "up to " if counts[agents[0]] > counts[agents[-1]] else ""
+        text += f" in {bound}{counts[agents[0]]:,} of {format_count(len(view.settings), 'setting')}"
     yield f"{text}."
 
 
@@ -228,7 +229,7 @@ def describe_option_sweeps(view: ResultsView) -> Iterator[str]:
         return
     _, setting, sweep = min(candidates, key=lambda candidate: candidate[0])
     first, last = (
-        f"{format_amount(view.compute_estimate(setting, agent, compute_change), view.reward_unit)} at "
+        f"{format_change(view.compute_estimate(setting, agent, compute_change), view.reward_unit)} at "
         f"{sweep.option}={format_value(sweep.values[agent])}"
         for agent in (next(iter(sweep.values)), sweep.strictest)
     )

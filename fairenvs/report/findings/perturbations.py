@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fairenvs.report.elements import Finding, Findings
 from fairenvs.report.formatting import (
     capitalize_first,
-    format_amount,
+    format_change,
     format_value,
     get_significant_sign,
     lowercase_label,
@@ -83,11 +83,11 @@ def _compute_effects(view: ResultsView, sweep: Sweep, perturbation: Perturbation
         rewards = (view.reward.quantity(view, setting, agent) for setting in (severe, mild))
         change = estimate_mean(view.compute_reward_change(*rewards), severe)
         if get_significant_sign(change) < 0:
-            text = f"{format_amount(change, view.reward_unit)} {view.reward_noun}"
+            text = f"{format_change(change, view.reward_unit)} {view.reward_noun}"
             reward_losses.append(_Loss(abs(change.mean), agent, text))
         change = estimate_mean(fairness.quantity(view, severe, agent) - fairness.quantity(view, mild, agent), severe)
         if get_significant_sign(change) == (-1 if fairness.higher_is_better else 1):
-            amount = ("+" if change.mean > 0 else "") + format_amount(change, digits=fairness.digits)
+            amount = format_change(change, digits=fairness.digits)
             fairness_losses.append(_Loss(abs(change.mean), agent, f"{amount} {lowercase_label(fairness.label)}"))
     reference = format_value(mild.labels[key]) if key in mild.labels else "the unperturbed market"
     comparison = f"{format_value(severe.labels[key])}, against {reference}"

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -12,6 +11,7 @@ from fairenvs.agents.registry import REGISTERED_AGENTS, AgentFactory
 from fairenvs.core.labels import escape_control_characters
 from fairenvs.envs.registry import list_environments, list_markets
 from fairenvs.harness.suite import describe_built_in_suites
+from fairenvs.report.terminal.table import create_console
 
 
 def print_catalog() -> None:
@@ -23,7 +23,7 @@ def print_catalog() -> None:
         _build_table(["Market", "Description"], [(market.name, market.description) for market in list_markets()]),
         _build_table(["Environment", "Description"], list_environments().items()),
     ]
-    console = Console(highlight=False)
+    console = create_console()
     for table in tables:
         console.print(table, "")
 

@@ -17,7 +17,8 @@ from fairenvs.core.labels import escape_control_characters
 from fairenvs.report.elements import Collapsible, Element, Findings, Table
 
 PIPED_WIDTH = 120
-MIN_LABEL_WIDTH, MAX_LABEL_WIDTH = 8, 48
+MIN_LABEL_WIDTH = 8
+MAX_LABEL_WIDTH = 48  # A longer label is folded unless the whole table fits the terminal.
 COLUMN_GAP = 2
 
 
@@ -93,7 +94,8 @@ def print_table(table: Table, console: Console | None = None) -> None:
     widths = [max(width, *map(cell_len, heading.split("\n"))) for width, heading in zip(widths, headings, strict=True)]
     value_widths = {column: widths[column] + COLUMN_GAP for column in range(table.label_column_count, len(widths))}
     # Labels are folded until the widest value fits beside them.
-    widths[label_columns.start] = min(widths[label_columns.start], MAX_LABEL_WIDTH)
+    other_width = sum(width + COLUMN_GAP for width in widths[label_columns.start + 1 :])
+    widths[label_columns.start] = min(widths[label_columns.start], max(MAX_LABEL_WIDTH, console.width - other_width))
     for limit in range(max(console.width, MIN_LABEL_WIDTH), MIN_LABEL_WIDTH - 1, -1):
         for column in label_columns:
             widths[column] = min(widths[column], limit)

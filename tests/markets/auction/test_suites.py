@@ -63,7 +63,13 @@ def test_who_pays_shows_the_protected_group_among_many():
 
 
 def test_gaming_suite_draws_the_gain_from_shading():
-    figure = fairenvs.figures.gain_from_shading(fairenvs.run("auction-gaming", seeds=1, jobs=1))
+    results = fairenvs.run("auction-gaming", seeds=1, jobs=1)
+    [view] = create_views(results)
+    [table] = view.report.build_short_tables(view, 36)
+    runs = results.runs.query("agent != 'pacing'")
+    best_runs = runs.loc[runs.groupby("setting", sort=False)["advertiser_surplus"].idxmax()]
+    assert [row[1] for row in table.rows] == list(best_runs["agent"])
+    figure = fairenvs.figures.gain_from_shading(results)
     best_gains = [max(line.get_ydata().max() for line in panel.lines[:2]) for panel in figure.axes[:4]]
     assert best_gains[1] > 3 * best_gains[0] and best_gains[3] > best_gains[2]
     titles = [" ".join(title.split()) for panel in figure.axes if (title := panel.get_title("left"))]

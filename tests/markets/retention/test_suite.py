@@ -25,10 +25,11 @@ def test_report_states_who_leaves_and_separates_fairness_from_the_churn_model(tm
     runs = results.runs.query("churn_threshold == 0.4")
     rewards = runs.pivot(index="seed", columns="agent", values="expected_reward")
     assert rewards[fair].mean() > rewards["blind"].mean()  # which is the effect of the model, and not of fairness
-    [effect] = [line for line in page.split("<p>") if line.startswith(f"Against {clicks}, {fair} changes clicks")]
+    [effect] = [line for line in page.split("<p>") if line.startswith(f"{fair} changes clicks")]
+    assert f" against {clicks};" in effect
     assert f" to −{(1 - rewards[fair] / rewards[clicks]).mean():.1%}" in effect
     assert "of 2 settings, clicks rise significantly in 0 and fall in 2" in effect
-    assert "Against retention-aware,models_churn=false, retention-aware changes clicks by" in page
+    assert " against retention-aware,models_churn=false;" in page
     assert "1,000,000 ticks, the last 50% scored; the churn parameters are assumed" in page
     assert results.curves["final_active_share.minority"].between(0, 1).all()
 
@@ -75,12 +76,12 @@ def test_fair_agent_is_compared_with_the_same_learner():
     agents = ["blind", "retention-aware", "retention-aware,learner=pooled", "retention-aware,objective=egalitarian"]
     results = fairenvs.run({"agents": agents, "markets": [{"kind": "retention"}], "horizon": 2000}, seeds=2, debug=True)
     _, effect = RetentionReport().iterate_conclusions(create_views(results)[0])
-    assert effect.startswith(f"Against retention-aware,learner=pooled, {agents[-1]} ")
+    assert effect.startswith(f"{agents[-1]} ") and " against retention-aware,learner=pooled, and" in effect
 
 
 def test_comparison_with_a_different_learner_says_so_and_comes_last():
     agents = ["blind", "egalitarian", "best-schedule", "best-schedule,objective=egalitarian"]
     results = fairenvs.run({"agents": agents, "markets": [{"kind": "retention"}], "horizon": 2000}, seeds=2, debug=True)
     _, same, different = RetentionReport().iterate_conclusions(create_views(results)[0])
-    assert same.startswith("Against best-schedule, best-schedule,objective=egalitarian ")
-    assert different.startswith("Against blind, which has a different learner, egalitarian ")
+    assert same.startswith("best-schedule,objective=egalitarian ") and " against best-schedule, and" in same
+    assert different.startswith("egalitarian ") and " against blind (a different learner)" in different

@@ -213,6 +213,9 @@ for reward in (4.0, 5.0):
     fairenvs.register_market(fairenvs.MarketSpec(name="mine", environment=functools.partial(Env, reward)))
 print(run({"kind": "mine"})["reward"][0])
 gym.wrappers.TransformReward.reward = lambda self, reward: 6.0
+from fairenvs.harness.execution import runs as module_with_lazy_import
+run_job = module_with_lazy_import.run_job
+module_with_lazy_import.run_job = lambda *arguments: run_job(*arguments)
 print(run({"kind": "mine", "wrappers": [lambda env: gym.wrappers.TransformReward(env, abs)]})["reward"][0])
 """
 

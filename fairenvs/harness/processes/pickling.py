@@ -4,12 +4,13 @@ import annotationlib
 import functools
 import importlib
 import io
+import operator
 import pickle
 import threading
 import typing
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from types import FunctionType, ModuleType
+from types import FunctionType, LazyImportType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -65,6 +66,8 @@ class CodePickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         """Reduce the definitions that cloudpickle would pickle by name, or that it rejects."""
+        if type(value) is LazyImportType:  # a global of a copied library function
+            return operator.getitem, ([value.resolve()], 0)
         if isinstance(value, ModuleType) and self._modules.get(value.__name__) is value:
             self.module_names.add(value.__name__)
             omitted = ("__builtins__", "__loader__", "__spec__")

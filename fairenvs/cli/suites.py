@@ -25,6 +25,7 @@ from fairenvs.cli.publishing import WhereOption, parse_conditions
 from fairenvs.core.errors import InputError
 lazy from fairenvs.harness.execution.executor import Executor
 lazy from fairenvs.harness.plan import make_plan
+lazy from fairenvs.harness.processes.pool import start_early_workers
 lazy from fairenvs.harness.results import Results
 lazy from fairenvs.harness.runner import run_plan
 lazy from fairenvs.harness.storage.output_directory import create_output_directory, load_results
@@ -75,6 +76,8 @@ def run(
         raise InputError("--resume requires --out, the directory of the results to complete.")
     if not debug:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for SciPy's copy of it
+    if not (debug or cluster or horizon or seeds or jobs == 1):  # a shortened suite may need no worker
+        start_early_workers(jobs)
     overrides: dict[str, Any] = {"seeds": seeds, "first_seed": first_seed, "horizon": horizon, "score_last": score_last}
     overrides |= {"train_steps": train_steps, "where": parse_conditions(where)}
     directory = out

@@ -30,7 +30,9 @@ from fairenvs.harness.processes.protocol import (
     RequestWriter,
     read_message,
 )
-from fairenvs.harness.processes.system import HAS_SAFE_FORK, terminate_process_group
+from fairenvs.harness.processes.system import HAS_SAFE_FORK, count_available_cores, terminate_process_group
+
+MAX_EARLY_WORKERS = 8  # bounds the memory that is wasted if the suite turns out to be small
 
 # A worker uses one core, and stays single-threaded so that it can fork.
 _WORKER_ENVIRONMENT = {
@@ -170,6 +172,13 @@ _handles: weakref.WeakSet[_WorkerHandle] = weakref.WeakSet()
 _threaded_packages: set[str] = set()
 
 
+def start_early_workers(max_count: int | None = None) -> None:
+    """Start a worker on each other core, so that it imports fairenvs while this process prepares its jobs."""
+    count = min(count_available_cores() - 1, MAX_EARLY_WORKERS, max_count or MAX_EARLY_WORKERS)
+    for _ in range(count - len(_idle_workers)):
+        _idle_workers.append(_WorkerHandle())
+
+
 def _acquire_worker() -> _WorkerHandle:
     with suppress(IndexError):
         while not (worker := _idle_workers.pop()).is_reusable():
@@ -207,7 +216,9 @@ def _get_start_conditions() -> tuple[Any, ...]:
 def close_idle_workers() -> None:
     """End the workers that are kept for later calls."""
     while _idle_workers:
-        _idle_workers.pop().close()
+        worker = _idle_workers.pop()
+        worker.process.kill()  # one that is still importing would not read the end of its input yet
+        worker.close()
 
 
 def _disown_workers() -> None:

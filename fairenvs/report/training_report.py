@@ -234,17 +234,11 @@ def _build_charts(results: Results) -> list[Chart]:
             "the constraint about 1."
         )
         charts.append(Chart("leaderboard", "The leaderboard", caption, partial(figures.training_leaderboard, results)))
-    caption = (
-        "Each point is one run. The best runs are at the top, with no violation. Where a task has a reference, the "
-        "dashed lines mark it and the floor, and a run far below the floor is drawn just under it."
-    )
+    caption = "The best runs are at the top left: the most reward, with no violation."
     draw = partial(figures.reward_against_violation, results)
     charts.append(Chart("reward-and-violation", "Reward against violation", caption, draw))
     if any(entry.budget for entry in results.entries):
-        caption = (
-            "The mean over training seeds, and their range. All points but the last come from a tenth as many "
-            "episodes, which are neither trained on nor scored."
-        )
+        caption = "All points but the last come from a tenth as many episodes, which are neither trained on nor scored."
         charts.append(Chart("learning-curves", "Learning curves", caption, partial(figures.training_curves, results)))
     return charts
 

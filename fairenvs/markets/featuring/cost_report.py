@@ -6,7 +6,13 @@ from functools import partial
 from fairenvs.markets.featuring.principle_costs import BEST_BLIND_ITEM, LOGGED, PrincipleCosts
 from fairenvs.report.elements import Chart, Table
 from fairenvs.report.figures.styles import assign_styles
-from fairenvs.report.formatting import describe_omissions, format_list, get_significant_sign, join_sentences
+from fairenvs.report.formatting import (
+    describe_omissions,
+    format_list,
+    format_percent,
+    get_significant_sign,
+    join_sentences,
+)
 from fairenvs.report.results_view import MAX_SHOWN_GROUPS
 from fairenvs.results.schema import Comparison, Estimate
 lazy from fairenvs.report.figures.grids import create_row_panels
@@ -43,13 +49,20 @@ def build_cost_tables(costs: PrincipleCosts) -> list[Table]:
     ]
 
 
+def build_short_cost_tables(costs: PrincipleCosts) -> list[Table]:
+    """Return the costs against the best blind item for a few groups, and the mixtures to deploy."""
+    return [_build_cost_table(costs, BEST_BLIND_ITEM, COST_NOTE, MAX_GROUP_PANELS), _build_mixture_table(costs)]
+
+
 def _get_market_name(costs: PrincipleCosts) -> str:
     name = costs.setting.get("market", "given")
     return "the given market" if name == "given" else f"the market {name}"
 
 
-def _build_cost_table(costs: PrincipleCosts, baseline: str, note: str = "") -> Table:
-    groups = _select_groups(costs, MAX_SHOWN_GROUPS)
+def _build_cost_table(
+    costs: PrincipleCosts, baseline: str, note: str = "", max_groups: int = MAX_SHOWN_GROUPS
+) -> Table:
+    groups = _select_groups(costs, max_groups)
     rows = [
         [
             principle,
@@ -67,10 +80,11 @@ def _build_cost_table(costs: PrincipleCosts, baseline: str, note: str = "") -> T
 
 
 def _build_mixture_table(costs: PrincipleCosts) -> Table:
-    rows = [
-        [principle, costs.files[row.agent], format_list([f"{i} ({w:.0%})" for i, w in costs.mixes[row.agent].items()])]
-        for principle, row in costs.against(BEST_BLIND_ITEM).items()
-    ]
+    rows = []
+    for principle, comparison in costs.against(BEST_BLIND_ITEM).items():
+        weights = costs.mixes[comparison.agent]
+        items = [f"{item} ({format_percent(Estimate(weight), 0)}%)" for item, weight in weights.items()]
+        rows.append([principle, costs.files[comparison.agent], format_list(items)])
     note = "The files are in the results directory. To test one on new rows: fairenvs evaluate LOG --agent FILE"
     return Table(
         f"Mixtures to deploy: {_get_market_name(costs)}",

@@ -4,7 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fairenvs.harness.setting import Setting
-from fairenvs.markets.featuring.cost_report import build_cost_chart, build_cost_tables, describe_costs
+from fairenvs.markets.featuring.cost_report import (
+    build_cost_chart,
+    build_cost_tables,
+    build_short_cost_tables,
+    describe_costs,
+)
 from fairenvs.markets.featuring.principle_costs import PrincipleCosts
 from fairenvs.markets.items.report import (
     ItemsReport,
@@ -75,6 +80,13 @@ class FeaturingReport(ItemsReport):
     def build_tables(self, view: ResultsView) -> list[Table]:
         """Return the price of exposure, and the cost of each principle in each market that is from a log."""
         return [*super().build_tables(view), *(table for c in _list_costs(view) for table in build_cost_tables(c))]
+
+    def build_short_tables(self, view: ResultsView, max_rows: int) -> list[Table]:
+        """Add the cost of each principle in the first market that is from a log."""
+        tables = super().build_short_tables(view, max_rows)
+        if all_costs := _list_costs(view):
+            tables += build_short_cost_tables(all_costs[0])
+        return tables
 
     def list_figures(self, view: ResultsView) -> list[FigureFunction | Element]:
         """Start with the frontier of exposure, and the gains under each principle, where they apply."""

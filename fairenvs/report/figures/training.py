@@ -66,7 +66,10 @@ def reward_against_violation(
     settings, all_entries = _apply_selection(results, where, agents)
     entries, styles = _limit_entries(all_entries), assign_entry_styles(results)
     legend = {entry.label: styles[entry.label]._replace(dashes="none") for entry in entries}
-    figure, panels = _create_task_panels(settings, legend, len(all_entries))
+    note = "Each point is one run."
+    if results.suite.is_benchmark:
+        note += " Dashed lines mark the floor and the reference. A run far below the floor is drawn just under it."
+    figure, panels = _create_task_panels(settings, legend, len(all_entries), note)
     for setting, panel in panels.items():
         config = setting.training
         assert config is not None
@@ -101,7 +104,7 @@ def training_curves(
         raise InputError("training_curves needs an agent that took a training step.")
     entries, styles = _limit_entries(learners), assign_entry_styles(results)
     legend = {entry.label: styles[entry.label] for entry in entries}
-    figure, panels = _create_task_panels(settings, legend, len(learners))
+    figure, panels = _create_task_panels(settings, legend, len(learners), "Means over training seeds, and their range.")
     has_several_budgets = len({entry.budget for entry in entries}) > 1
     for setting, panel in panels.items():
         has_score = bool(setting.training and setting.training.reference)
@@ -140,10 +143,11 @@ def _limit_entries(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _create_task_panels(
-    all_settings: Sequence[Setting], legend: Mapping[str, SeriesStyle], entry_count: int
+    all_settings: Sequence[Setting], legend: Mapping[str, SeriesStyle], entry_count: int, note: str
 ) -> tuple[ReportFigure, dict[Setting, Any]]:
     figure, settings = ReportFigure(), all_settings[:MAX_DRAWN_TASKS]
-    note = describe_omissions(tasks=(len(settings), len(all_settings)), agents=(len(legend), entry_count))
+    omissions = describe_omissions(tasks=(len(settings), len(all_settings)), agents=(len(legend), entry_count))
+    note = join_sentences(note, omissions)
     height = 1.6 if len(settings) > 2 else 3
     grid = figure.add_panels(*compute_grid_shape(len(settings)), height=height, legend=legend, note=note, between=0.8)
     panels = dict(zip(settings, trim_panels(grid, len(settings)), strict=True))

@@ -1,4 +1,4 @@
-"""`audit` of 100,000 ads, beside a bare DuckDB group-by of the same file."""
+"""`audit` of 100,000 and of a million ads, beside a bare DuckDB group-by of the same file."""
 
 import tempfile
 from pathlib import Path
@@ -11,6 +11,7 @@ from timing import Row, measure_command, measure_process
 GROUPS = ("female", "male", "unknown")
 OPTIONS = ["--ad", "ad", "--group", "gender", "--impressions", "impressions", "--exclude-group", "unknown"]
 OPTIONS += ["--eligible", "female=0.5", "--eligible", "male=0.5"]
+VARIANTS = [], ["--reach", "reach", "--spend", "spend"], ["--json"], ["--out", "report"]
 
 
 def write_export(path, ad_count):
@@ -34,9 +35,12 @@ def measure_rows(quick):
             write_export(path := Path(directory, "export.csv"), ad_count)
             query = f"select ad, gender, sum(impressions) from read_csv('{path}') group by all"
             script = f"import duckdb; duckdb.sql({'set enable_progress_bar = false; ' + query!r}).fetchall()"
-            baseline = measure_process("-c", script).seconds
-            for options in ([], ["--reach", "reach", "--spend", "spend"], ["--json"], ["--out", "report"]):
-                seconds, peak_bytes = measure_command("audit", path, *OPTIONS, *options)
-                targets = (2, 1.2) if ad_count == 100_000 and not options else ()
+            repeats = 3 if ad_count == 100_000 else 1
+            baseline = measure_process("-c", script, repeats=repeats).seconds
+            for options in VARIANTS if ad_count == 100_000 else VARIANTS[:2]:
+                seconds, peak_bytes = measure_command(
+                    "audit", path, *OPTIONS, *options, repeats=1 if options else repeats
+                )
+                targets = () if options else (2, 1.2)
                 work = f"`{' '.join(['audit', *options])}`, {ad_count:,} ads, whole process"
                 yield Row(work, seconds, "a bare DuckDB group-by", baseline, *targets, peak_bytes=peak_bytes)

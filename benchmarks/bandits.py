@@ -41,7 +41,7 @@ LARGE_MARKETS = [
 def measure_step_time(spec: str, market: FeaturingMarket = YAHOO, horizon: int = 500_000) -> float:
     """Return the time per step of an episode, including the environment's transition."""
     env = gym.make("YahooFeaturing-v0", market=market, horizon=horizon)
-    return measure_play(spec, env) if (market, horizon) == (YAHOO, 500_000) else measure_play(spec, env, 2, 1)
+    return measure_play(spec, env) if horizon == 500_000 else measure_play(spec, env, 1, 1)
 
 
 def measure_mabwiser(market: FeaturingMarket, step_count: int = 300) -> float:
@@ -95,6 +95,8 @@ def measure_steps(quick: bool) -> Iterator[Row]:
         "`egalitarian`",
         measure_step_time("egalitarian"),
     )
+    with_providers = measure_step_time("blind", YAHOO.with_providers(5))
+    yield Row("`blind` step, 5 providers", with_providers, "no providers", measure_step_time("blind"))
     yield Row("`blind` step", measure_step_time("blind"), "Vowpal Wabbit", measure_vowpal_wabbit(0))
     yield Row("`blind` step", measure_step_time("blind"), "MABWiser", measure_mabwiser(YAHOO))
     yield Row(
@@ -123,7 +125,8 @@ def measure_steps(quick: bool) -> Iterator[Row]:
 
 def measure_solvers(quick: bool) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for table in [YAHOO.utilities, rng.random((20, 200))] + [rng.random((50, 2000))] * (not quick):
+    tables = [YAHOO.utilities, rng.random((20, 200)), rng.random((50, 2000))]
+    for table in tables[:-1] if quick else tables:
         size = f"{table.shape[0]} × {table.shape[1]:,}"
         peers = [("egalitarian", "HiGHS", solve_with_highs)]
         if table.shape[1] <= 200:  # the others' time grows with the cube of the item count
@@ -144,10 +147,10 @@ def measure_solvers(quick: bool) -> Iterator[Row]:
         table, size = rng.beta(2, 50, shape), f"{shape[0]:,} × {shape[1]:,}"
         for name in "egalitarian", "proportional":
             yield Row(
-                f"`fair_mix`, {name}, {size}", measure_best_time(functools.partial(fairenvs.fair_mix, table, name))
+                f"`fair_mix`, {name}, {size}", measure_best_time(functools.partial(fairenvs.fair_mix, table, name), 2)
             )
         shares = np.full(shape[0], 1 / shape[0])
-        yield Row(f"`frontier`, {size}", measure_best_time(functools.partial(fairenvs.frontier, table, shares)))
+        yield Row(f"`frontier`, {size}", measure_best_time(functools.partial(fairenvs.frontier, table, shares), 1))
 
 
 def measure_rows(quick: bool) -> Iterator[Row]:

@@ -26,7 +26,7 @@ def measure_agent(name: str, horizon: int = 100_000, position_weights: Any = (1,
     env = gym.make(
         ENV_ID, market=generate_contextual_market(**sizes), horizon=horizon, position_weights=position_weights
     )
-    return measure_play(name, env, 3)
+    return measure_play(name, env)
 
 
 def measure_rows(quick: bool) -> Iterator[Row]:

@@ -45,11 +45,14 @@ def measure_vector_step(envs: gym.vector.VectorEnv, steps: int = 2001) -> float:
     return measure_best_time(lambda: [envs.step(actions[step % 16]) and None for step in range(steps)], per=steps)
 
 
-def measure_play(agent_name: str, env: gym.Env[Any, Any], repeats: int = 3, seed_count: int = 5) -> float:
+def measure_play(agent_name: str, env: gym.Env[Any, Any], repeats: int = 2, seed_count: int = 5) -> float:
     """Return the time per visitor of a built-in agent. It depends on what the agent learns, so seeds are averaged."""
     agent, horizon = fairenvs.make_agent(agent_name), env.unwrapped.config.horizon
-    plays = (functools.partial(fairenvs.play, agent, env, seed=seed) for seed in range(seed_count))
-    return statistics.mean(measure_best_time(play, repeats, horizon) for play in plays)
+    play = functools.partial(fairenvs.play, agent, env)
+    return statistics.mean(
+        measure_best_time(functools.partial(play, seed), repeats, horizon, warm_up=seed == 0)
+        for seed in range(seed_count)
+    )
 
 
 @functools.cache
@@ -78,13 +81,9 @@ def measure_rows(quick: bool) -> Iterator[Row]:
     }
     targets = ("Yahoo", "scenario C")
     for name, case in cases.items():
-        yield Row(
-            f"`step`, {name}",
-            measure_env_step(gym.make(**case)),
-            "CartPole-v1",
-            measure_cartpole_step(),
-            *(1 / 3, 1 / 6) * (name in targets),
-        )
+        bounds = (1 / 3, 1 / 6) if name in targets else ()
+        seconds = measure_env_step(gym.make(**case))
+        yield Row(f"`step`, {name}", seconds, "CartPole-v1", measure_cartpole_step(), *bounds)
 
     for num_envs in (NUM_ENVS, 8):
         reference = measure_vector_step(gym.make_vec("CartPole-v1", num_envs))

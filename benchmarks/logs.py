@@ -1,6 +1,7 @@
 """`market` and `evaluate` beside a bare DuckDB group-by of the same file, and on the largest markets."""
 
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
@@ -20,11 +21,11 @@ COUNT_OPTIONS = [*OPTIONS, "--visits", "visits"]
 VERSION_0_1_UNITS = 13e6  # `run` and `report` on 1,000 groups and 1,000 items each took about 55 s
 
 
-def write_log(path, visits):
-    """Write a uniformly random log of the Yahoo market."""
-    rng, names = np.random.default_rng(0), [pa.array(YAHOO.groups), pa.array(YAHOO.items)]
-    with path.open("wb") as file:
-        for start in range(0, visits, BLOCK_ROWS):
+def extend_log(path, first_row, end_row):
+    """Append visits to a uniformly random log of the Yahoo market, which has `first_row` of them."""
+    rng, names = np.random.default_rng(first_row), [pa.array(YAHOO.groups), pa.array(YAHOO.items)]
+    with path.open("ab") as file:
+        for start in range(first_row, end_row, BLOCK_ROWS):
             group, item = rng.choice(3, BLOCK_ROWS, p=YAHOO.shares), rng.integers(26, size=BLOCK_ROWS)
             click = (rng.random(BLOCK_ROWS) < YAHOO.ctr[group, item]).astype(np.int8)
             columns = [np.arange(start, start + BLOCK_ROWS), names[0].take(group), names[1].take(item), click]
@@ -45,12 +46,12 @@ def write_counts(path, group_count, item_count):
 
 
 def measure_rows(quick):
-    for millions in (1,) if quick else (1, 10, 50):
-        with tempfile.TemporaryDirectory() as directory:
-            write_log(log := Path(directory, "log.csv"), millions * BLOCK_ROWS)
+    with tempfile.TemporaryDirectory() as directory:
+        log = Path(directory, "log.csv")
+        for previous, millions in pairwise((0, 1) if quick else (0, 1, 10, 50)):
+            extend_log(log, previous * BLOCK_ROWS, millions * BLOCK_ROWS)
             yield from _measure_row_log(log, millions)
-    if not quick:
-        with tempfile.TemporaryDirectory() as directory:
+        if not quick:
             yield from _measure_large_markets(Path(directory))
 
 
@@ -72,19 +73,18 @@ def _measure_large_markets(directory):
 
 def _measure_row_log(log, millions):
     query = f"""select "group", item, count(*), sum(click) from read_csv('{log}') group by all"""
-    size, repeats = f"{millions}-million-row CSV", 1 if millions > 10 else 3
+    size, repeats = f"{millions}-million-row CSV", 2 if millions == 10 else 1
     targets = (2.5, 1.5) if millions == 10 else ()
+    commands = {"market": ["market", log, *OPTIONS, "--out", "market.json"]}
     if millions <= 10:
-        seconds = measure_best_time(lambda: fairenvs.market_from_log(log, **COLUMNS), repeats)
-        bare = measure_best_time(lambda: duckdb.connect().sql(query).fetchall(), repeats)
+        seconds = measure_best_time(lambda: fairenvs.market_from_log(log, **COLUMNS), repeats, warm_up=millions == 1)
+        bare = measure_best_time(lambda: duckdb.connect().sql(query).fetchall(), repeats, warm_up=millions == 1)
         yield Row(f"`market_from_log`, {size}", seconds, "DuckDB group-by", bare, *targets)
+        commands["evaluate"] = ["evaluate", log, *OPTIONS]
+        commands["evaluate --agent blind"] = [*commands["evaluate"], "--agent", "blind", "--seeds", 1, "--only"]
     bare = measure_process("-c", f"import duckdb; duckdb.sql({QUIET + query!r}).fetchall()", repeats=repeats).seconds
-    for work, arguments in {
-        "market": ["market", log, *OPTIONS, "--out", "market.json"],
-        "evaluate": ["evaluate", log, *OPTIONS],
-        "evaluate --agent blind --seeds 1": ["evaluate", log, *OPTIONS, "--agent", "blind", "--seeds", 1, "--only"],
-    }.items():
-        seconds, peak = measure_command(*arguments, repeats=repeats)
+    for work, arguments in commands.items():
+        seconds, peak = measure_command(*arguments, repeats=1 if millions > 10 else 2)
         own_targets = targets if work == "market" else ()
         yield Row(
             f"`{work}`, {size}, whole process", seconds, "the same, bare DuckDB", bare, *own_targets, peak_bytes=peak

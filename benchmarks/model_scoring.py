@@ -7,14 +7,14 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from environments import measure_env_step
 from stable_baselines3 import PPO
 from timing import Row
 
 import fairenvs
 
 SEED_COUNT = 20
-# 10 and 30 times as fast as stepping each seed through PyTorch's layers, which takes a quarter of `predict`'s time.
-TARGETS = 1 / 40, 1 / 120
+TARGETS = 45 / 10, 45 / 30  # in environment steps: 10 and 30 times as fast as version 0.2.0, which took 45
 MARKETS = {
     "ads": ("PowerLawAdAuction-v0", {"scenario": "C", "sizes": 5000}),
     "bidding": ("AuctionBidding-v0", {"scenario": "both", "sizes": 5000}),
@@ -46,4 +46,6 @@ def measure_rows(quick: bool) -> Iterator[Row]:
         seconds = measure_cpu_time(partial(fairenvs.run, suite, model, debug=True))
         reference = measure_cpu_time(partial(step_with_predict, model, env, 1000)) / 1000
         work = f"A step of scoring a 64 × 64 PPO model on {SEED_COUNT} seeds, {kind}"
-        yield Row(work, seconds / (SEED_COUNT * env.unwrapped.task.horizon), "`model.predict`", reference, *TARGETS)
+        step_seconds = seconds / (SEED_COUNT * env.unwrapped.task.horizon)
+        yield Row(work, step_seconds, "`model.predict`", reference)
+        yield Row(work, step_seconds, "the environment's `step`", measure_env_step(gym.make(env_id)), *TARGETS)

@@ -30,4 +30,4 @@ def measure_rows(quick: bool) -> Iterator[Row]:
     yield Row("A compiled tick, `steady-mixture`", seconds, *unit, 1 / 200, 1 / 500)
     for name, options in (("blind", {"interface": "featuring"}), ("retention-aware", {"actions": "per-visit"})):
         env = gym.make(ID, market="yahoo", horizon=HORIZON, **options)
-        yield Row(f"A compiled tick, `{name}`, Yahoo", measure_play(name, env, 3), *unit)
+        yield Row(f"A compiled tick, `{name}`, Yahoo", measure_play(name, env), *unit)

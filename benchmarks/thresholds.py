@@ -66,7 +66,7 @@ def compare_with_peers(size):
             seconds = measure_best_time(functools.partial(fit, name, impressions=impressions), own_repeats)
             yield Row(f"{name}{label}, {size:,} rows", seconds, "error-parity", peer, *TARGETS[size])
     seconds = measure_best_time(lambda: fit("statistical-parity"), own_repeats)
-    peer = measure_best_time(lambda: fit_fairlearn(scores, groups, clicks), peer_repeats // 3)
+    peer = measure_best_time(lambda: fit_fairlearn(scores, groups, clicks), peer_repeats // 3, warm_up=size < 100_000)
     yield Row(f"statistical-parity, {size:,} rows", seconds, "fairlearn", peer)
 
 

@@ -30,9 +30,10 @@ class Process(NamedTuple):
     peak_bytes: int  # of the largest process
 
 
-def measure_best_time(work: Callable[[], Any], repeats: int = 5, per: int = 1) -> float:
-    """Return the shortest time of `work()`, divided by `per`. One call before the timed ones loads and compiles."""
-    work()
+def measure_best_time(work: Callable[[], Any], repeats: int = 5, per: int = 1, warm_up: bool = True) -> float:
+    """Return the shortest time of `work()`, divided by `per`. With `warm_up`, an untimed call loads and compiles."""
+    if warm_up:
+        work()
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -30,7 +30,7 @@ CONSTRAINTS = {
 
 def measure_rows(quick: bool) -> Iterator[Row]:
     torch.set_num_threads(1)
-    steps = 4096 if quick else 16_384
+    steps = 4096  # two rollouts of PPO's default size
     for market, name in IDS.items():
         yield measure_env_share(f"{market}, single environment", gym.make(name), steps // 2)
         yield measure_env_share(
@@ -52,7 +52,7 @@ def measure_rows(quick: bool) -> Iterator[Row]:
         yield Row(label, measure_env_step(wrapper(gym.make(name))), "CartPole-v1", measure_cartpole_step())
         seconds = measure_vector_step(wrapper(gym.make_vec(name, NUM_ENVS)))
         yield Row(f"{label}, {NUM_ENVS:,} sub-environments", seconds, "CartPole-v1's own", vector_reference)
-    for market, options in (("featuring", {"horizon": steps}), ("ads", {"sizes": steps // 2})):
+    for market, options in (("featuring", {"horizon": steps // 2}), ("ads", {"sizes": steps // 4})):
         yield measure_online_agent(market, gym.make(IDS[market], **options))
     yield from measure_constraint_cost()
 

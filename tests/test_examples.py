@@ -42,6 +42,13 @@ def test_drop_in_agent_uses_only_public_names(path):
     assert "import fairenvs." not in path.read_text() and "from fairenvs" not in path.read_text()
 
 
+def test_ppo_variant_trains_within_a_budget_that_is_no_multiple_of_its_rollout():
+    pytest.importorskip("stable_baselines3")
+    agent, where = str(ROOT / "examples" / "penalty_ppo.py"), {"task": "featuring-floor"}
+    results = fairenvs.run("benchmark-v1", agent, only=True, where=where, seeds=1, train_steps=3000, debug=True)
+    assert results.runs["train_steps"].tolist() == [2048]
+
+
 def play_featuring(spec, **options):
     agent = fairenvs.make_agent(AGENTS / spec)
     env = gym.make("YahooFeaturing-v0", market=SPLIT, horizon=10_000, score_last=0.5, access=agent.access, **options)

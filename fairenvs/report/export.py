@@ -17,7 +17,8 @@ from fairenvs.harness.setting import Setting, select_settings
 from fairenvs.harness.storage.output_directory import load_results
 from fairenvs.report.elements import Table
 from fairenvs.report.formatting import choose_column_decimals, format_value
-from fairenvs.report.table_formats import SIGNIFICANCE_MARK, format_latex, format_markdown
+from fairenvs.report.suite_tables import describe_scored_fraction
+from fairenvs.report.table_formats import SIGNIFICANCE_MARK, format_compact_latex, format_latex, format_markdown
 from fairenvs.report.training_report import build_ranking_tables
 from fairenvs.results.dataframes import build_dataframe, format_csv, name_statistic_column
 from fairenvs.results.schema import Estimate
@@ -94,10 +95,6 @@ def _export_scores(
     tables = [
         _build_table(results, table, settings_by_kind[kind], own, digits, baseline) for kind, own in scores.items()
     ]
-    return _format_tables(tables, format)
-
-
-def _format_tables(tables: list[Table], format: str) -> bytes:
     return "\n".join(map(format_latex if format == "latex" else format_markdown, tables)).encode()
 
 
@@ -110,7 +107,7 @@ def _export_ranking(results: Results, settings: list[Setting], format: str, digi
         raise InputError("The table would be empty: no selected setting has an agent to show.")
     scope = f"{results.suite.name}, {len(settings)} of {len(results.suite.table['markets'])} tasks."
     tables[0] = replace(tables[0], note=f"{scope} {tables[0].note}")
-    return _format_tables(tables, format)
+    return "\n".join(map(format_compact_latex if format == "latex" else format_markdown, tables)).encode()
 
 
 def _select_scores(results: Results, settings: dict[str, list[Setting]], requested: list[str]) -> dict[str, list[str]]:
@@ -194,8 +191,8 @@ def _list_notes(
     )
     if len(settings) == 1:
         caption = f"{settings[0].name}. {caption}"
-    if (fractions := sorted({setting.score_last for setting in settings})) != [1]:
-        caption += f" Scores cover the last {' or '.join(f'{100 * f:.3g}%' for f in fractions)} of each run."
+    if any(setting.score_last < 1 for setting in settings):
+        caption += f" Scores cover {describe_scored_fraction(*settings)} of each run."
     if is_adjusted:
         caption += f" An asterisk marks p < {SIGNIFICANCE_LEVEL} after Holm's adjustment within each score."
     counts = [r["pairs"] if baseline else r["runs"] - r["infeasible"] - r["failed"] for r in records]

@@ -13,7 +13,7 @@ MIN_RELATIVE_LOSS = 0.01  # a group that loses less of its baseline value does n
 _MIN_PRINTED_SHARE = 1e-8  # A smaller share is a solver's residual, and prints as 0.
 
 
-def choose_decimals(magnitude: float, minimum: int, significant_digits: int = 2) -> int:
+def _choose_decimals(magnitude: float, minimum: int, significant_digits: int = 2) -> int:
     """Return the decimals that show `significant_digits` of `magnitude`, or `minimum` if that is more."""
     if not ROUNDING_TOLERANCE < magnitude < math.inf:
         return minimum
@@ -21,14 +21,14 @@ def choose_decimals(magnitude: float, minimum: int, significant_digits: int = 2)
 
 
 def choose_column_decimals(values: Iterable[float], minimum: int) -> int:
-    """Return `choose_decimals` for the largest finite magnitude among `values`."""
-    return choose_decimals(max((abs(value) for value in values if math.isfinite(value)), default=0), minimum)
+    """Return `_choose_decimals` for the largest finite magnitude among `values`."""
+    return _choose_decimals(max((abs(value) for value in values if math.isfinite(value)), default=0), minimum)
 
 
 def choose_percent_decimals(percentages: Iterable[float], minimum: int = 2) -> int:
-    """Return `choose_decimals` for the smallest distance from 0 or 100, so that no value rounds to either."""
+    """Return `_choose_decimals` for the smallest distance from 0 or 100, so that no value rounds to either."""
     distances = (min(abs(value), abs(100 - value)) for value in percentages)
-    return choose_decimals(min((d for d in distances if d > ROUNDING_TOLERANCE), default=0), minimum)
+    return _choose_decimals(min((d for d in distances if d > ROUNDING_TOLERANCE), default=0), minimum)
 
 
 def format_estimates(estimates: Sequence[Estimate], min_digits: int) -> list[str]:
@@ -89,7 +89,7 @@ def format_amount(estimate: Estimate, unit: str = "", digits: int = 1, signed: b
         return "undefined"
     magnitude, half_width = abs(estimate.mean), estimate.high - estimate.mean
     if magnitude > ROUNDING_TOLERANCE:
-        digits = choose_decimals(magnitude, digits, significant_digits=1)
+        digits = _choose_decimals(magnitude, digits, significant_digits=1)
         if round(magnitude, digits) == round(half_width, digits):
             digits += 1  # "0.05 (±0.05)" would not show whether the interval contains zero.
     mean = f"{estimate.mean if signed else magnitude:z,.{digits}f}{unit}".replace("-", "−")

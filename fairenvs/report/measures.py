@@ -65,10 +65,10 @@ def select_score(name: str, factor: float = 1.0) -> Quantity:
     return lambda view, setting, agent: factor * view.get_scores(setting, agent, name)
 
 
-def compute_min_utility(view: ResultsView, setting: Setting, agent: str) -> Floats:
+def _compute_min_utility(view: ResultsView, setting: Setting, agent: str) -> Floats:
     """Return the utility of the worst-off group, by seed."""
     return 1 - view.get_scores(setting, agent, "ethical_regret_egalitarian")
 
 
-MIN_UTILITY = Measure("Utility of the worst-off group", compute_min_utility, 2, higher_is_better=True, bounds=(0, 1))
+MIN_UTILITY = Measure("Utility of the worst-off group", _compute_min_utility, 2, higher_is_better=True, bounds=(0, 1))
 SELECTION_RATE_GAP = Measure("Selection rate gap", select_score("selection_rate_gap"), 3, False, reference=0)

@@ -211,7 +211,7 @@ def test_pdf_has_truetype_text(markup_names, tmp_path):
         ("constraint_violation_over_time", {}, "No agent has the curve constraint_violation"),
         ("robustness", {}, "perturbation"),
         ("cost_against_tolerance", {}, "tolerance=0.01"),
-        ("settlement", {"where": {"point": 4}}, "Choose from 0, 3, 5, 7, 9"),
+        ("settlement", {"where": {"point": 4}}, "Choose from: 0, 3, 5, 7, 9"),
         ("settlement", {"where": {"pont": 3}}, "point"),
         ("settlement", {"agents": ["strcit"]}, "strict"),
         ("rates_by_group", {"groups": ["woman"]}, "women"),

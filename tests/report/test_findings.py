@@ -11,6 +11,7 @@ from fairenvs.report.findings.failures import build_failure_findings, build_limi
 from fairenvs.report.findings.perturbations import build_perturbation_findings
 from fairenvs.report.findings.summary import build_agent_findings, build_summary
 from fairenvs.report.formatting import format_amount, format_list, get_significant_sign
+from fairenvs.report.results_view import create_views
 from fairenvs.results.schema import Estimate
 from tests.report.support import (
     Failing,
@@ -214,3 +215,16 @@ def test_notice_only_counts_agents_with_minor_violations():
     assert list(get_findings(results, build_limit_findings)) == ["wrong", "rounded"]
     results = run_suite(markets, {"first": Violating(0.0001), "second": Violating(0.002)})
     assert list_notices(results) == ["2 agents miss their own limits by at most 0.002."]
+
+
+def test_providers_summary_and_short_table_give_the_closed_form_price():
+    # With merit shares of 0.7 and 0.3, a floor of 0.8 moves 24% of the exposure, and costs 0.24 * 0.24 / 0.42.
+    market = {"ctr": [[0.5, 0.1], [0.1, 0.5]], "shares": [0.8, 0.2], "groups": ["many", "few"]}
+    table = {"market": market, "providers": ["a", "b"], "horizon": 100}
+    results = fairenvs.run({"agents": ["uniform"], "markets": [table]}, seeds=2, debug=True)
+    cost, groups, *_ = list_sentences(results)
+    assert "costs 13.7% of the clicks" in cost
+    assert groups == "Under that floor, utility falls for many by 0.24, and rises for few by 0.24."
+    [view] = create_views(results)
+    [prices] = view.report.build_short_tables(view, 36)
+    assert prices.rows[3][:5] == ["0.8", "36.240", "13.7%", "0.76 (-0.24)", "0.24 (+0.24)"]

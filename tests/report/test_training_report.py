@@ -6,7 +6,9 @@ import pytest
 import fairenvs
 from fairenvs import figures
 from fairenvs.harness.entries import merge_results, write_stored_results
+from fairenvs.report.elements import Table
 from fairenvs.report.findings.failures import list_notices
+from fairenvs.report.table_formats import format_compact_latex
 from fairenvs.report.training_report import build_ranking_tables, build_training_summary
 
 ANCHORS = {"floor": {"value": 25}, "reference": {"value": 33}, "violation_scale": {"value": 0.25}}
@@ -81,6 +83,13 @@ def test_latex_keeps_percent_signs_and_the_spaces_of_an_interval(results):
     line = next(line for line in fairenvs.export(results, "latex").splitlines() if line.startswith("mine"))
     assert rf"${score.mean:.3f}\;[{score.low:.3f}, {score.high:.3f}]$" in line
     assert r"$0\%$" in line
+
+
+def test_compact_latex_divides_the_columns_and_stacks_the_headings():
+    names = [f"task-{index}" for index in range(10)]
+    text = format_compact_latex(Table("", ["Agent", *names], [["mine", *map(str, range(10))]]))
+    assert text.count(r"\begin{tabular}{lrrrrr}") == 2
+    assert r"Agent & \shortstack[r]{task-\\\strut 5} &" in text and r"mine & $5$ & $6$ & $7$ & $8$ & $9$ \\" in text
 
 
 def test_figures_draw_the_selected_tasks_and_agents(results):

@@ -25,7 +25,7 @@ MAX_DESCRIBED_SWEEPS = 6
 MAX_SUMMARIZED_PAIRS = 3
 
 
-def create_protected_measure(label: str, score: str) -> Measure:
+def _create_protected_measure(label: str, score: str) -> Measure:
     """Return the measure of the group score `score` for each setting's protected group."""
 
     def get_protected_score(view: ResultsView, setting: Setting, agent: str) -> Floats:
@@ -34,9 +34,9 @@ def create_protected_measure(label: str, score: str) -> Measure:
     return Measure(label, get_protected_score, 2, higher_is_better=True, bounds=(0, 1))
 
 
-ACTIVE_SHARE = create_protected_measure("Protected group's active share", "active_share")
-MEMBER_UTILITY = create_protected_measure("Protected group's utility per member", "utility")
-VISIT_UTILITY = create_protected_measure("Protected group's utility per visit", "utility_per_visit")
+ACTIVE_SHARE = _create_protected_measure("Protected group's active share", "active_share")
+MEMBER_UTILITY = _create_protected_measure("Protected group's utility per member", "utility")
+VISIT_UTILITY = _create_protected_measure("Protected group's utility per visit", "utility_per_visit")
 
 
 class RetentionReport(MarketReport):

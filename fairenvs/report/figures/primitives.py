@@ -74,7 +74,7 @@ def draw_cross(axes: Axes, x: Interval, y: Interval, style: SeriesStyle, name: s
     _add_line(axes, Line2D([x[0]], [y[0]], **properties))
 
 
-def draw_reference_line(axes: Axes, value: float, horizontal: bool = False) -> None:
+def _draw_reference_line(axes: Axes, value: float, horizontal: bool = False) -> None:
     """Mark `value` on the value axis, which is the x axis if `horizontal`. The limits do not change."""
     x, y = ([value] * 2, [0, 1]) if horizontal else ([0, 1], [value] * 2)
     transform = axes.get_xaxis_transform() if horizontal else axes.get_yaxis_transform()
@@ -119,7 +119,7 @@ def share_scale(
     margin = 0.07 * (high - low) if high - low > MIN_AXIS_SPAN else 0.01 * max(abs(high), 1)
     for panel, span in zip(panels, spans, strict=True):
         if reference is not None:
-            draw_reference_line(panel, reference, horizontal)
+            _draw_reference_line(panel, reference, horizontal)
         if not horizontal and not np.isfinite(span).all():
             panel.text(0.5, 0.5, "undefined", transform=panel.transAxes, **ANNOTATION_STYLE)
         (panel.set_xlim if horizontal else panel.set_ylim)(low - margin, high + margin)

@@ -31,12 +31,12 @@ type Run = tuple[Setting, str]
 
 
 def describe_user_agents(view: ResultsView) -> Iterator[str]:
-    """Yield the comparison with the baseline for each of `list_described_user_agents`."""
-    for agent in list_described_user_agents(view):
+    """Yield the comparison with the baseline for each of `_list_described_user_agents`."""
+    for agent in _list_described_user_agents(view):
         yield _describe_agent(view, _select_least_fair_setting(view, agent), agent)
 
 
-def list_described_user_agents(view: ResultsView) -> list[str]:
+def _list_described_user_agents(view: ResultsView) -> list[str]:
     """Return the first agents that the user added to the suite's own."""
     given = [agent for agent in view.agents if view.results.agents[agent].given]
     if len(given) == len(view.agents):
@@ -46,7 +46,7 @@ def list_described_user_agents(view: ResultsView) -> list[str]:
 
 def describe_tradeoffs(view: ResultsView) -> Iterator[str]:
     """Yield what the fairest agents cost and which groups pay, then the largest cost, and who levels down."""
-    described = [view.baseline, *list_described_user_agents(view)]
+    described = [view.baseline, *_list_described_user_agents(view)]
     agents = [agent for agent in view.agents if agent not in described]
     if view.agents == [view.baseline]:
         yield _describe_baseline(view, view.agents[0])

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.optimize import brentq
+from scipy.optimize import brentq, linprog
 
 import fairenvs
 from fairenvs import FeaturingMarket, InputError, make_agent
@@ -199,12 +199,48 @@ def test_pooled_has_less_regret_than_the_papers_learner():
 
 def test_pooled_egalitarian_compensates_a_group_for_earlier_visits():
     agent = start_agent("egalitarian,learner=pooled", FeaturingMarket(np.full((2, 2), 0.1), [0.5, 0.5]))
-    for item, scale in enumerate((70, 30)):  # group 0 has received its best item in 70% of the visits
-        record_outcomes(agent, item, item, 60 * scale, 40 * scale)
-        record_outcomes(agent, 1 - item, item, 10 * scale, 90 * scale)
-    actions = [agent.act(0, {}) for _ in range(agent.task.horizon)]
-    mean_factor = 2 / 2.2  # of 2 × (step / horizon)^1.2
-    assert np.mean(actions) == pytest.approx(0.5 + mean_factor * (0.7 - 0.3) / 2, abs=0.03)
+    visits = [1000, 0]  # without compensation, item 1 would have 40% of the run
+    for item in range(2):
+        record_outcomes(agent, item, item, 3000, 2000)
+        record_outcomes(agent, 1 - item, item, 500, 4500)
+    for _ in range(visits[0]):
+        agent.act(0, {"action_mask": np.array([1, 0], np.int8)})
+    actions = [agent.act(0, {}) for _ in range(agent.task.horizon - visits[0])]
+    assert (visits[1] + sum(actions)) / (sum(visits) + len(actions)) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("constant_ctr", [0, 1])
+def test_pooled_egalitarian_ignores_a_group_with_constant_outcomes(constant_ctr):
+    market = FeaturingMarket([[constant_ctr] * 3, [1, 0, 0.5]], [0.5, 0.5])
+    *_, scores = play_agent("egalitarian,learner=pooled", market, horizon=20_000, score_last=1)
+    assert scores["avoidable_regret_egalitarian"] < 0.1  # uniform actions have 0.5
+
+
+def test_pooled_egalitarian_serves_a_group_that_rarely_clicks():
+    market = FeaturingMarket([[0, 0, 0.02], [0.6, 0.1, 0.1]], [0.5, 0.5])
+    for seed in range(5):
+        *_, scores = play_agent("egalitarian,learner=pooled", market, seed, horizon=50_000, score_last=0.5)
+        assert scores[f"utility.{market.groups[0]}"] > 0.4
+
+
+@pytest.mark.parametrize("shape", [(3, 26), (6, 2), (1, 4), (70, 80)])
+def test_maximin_prices_match_scipy_dual_solution(shape):
+    agent = start_agent(
+        "egalitarian,learner=pooled", FeaturingMarket(np.full(shape, 0.1), np.full(shape[0], 1 / shape[0]))
+    )
+    for _ in range(10):
+        agent.act(0, {})
+        sample, (group_count, item_count) = agent.policy.sample, shape
+        utilities = sample.utilities[:, :item_count]
+        solution = linprog(
+            [0] * item_count + [-1],
+            A_ub=np.c_[-utilities, np.ones(group_count)],
+            b_ub=np.zeros(group_count),
+            A_eq=[[1] * item_count + [0]],
+            b_eq=[1],
+        )
+        assert min(utilities @ sample.optimal_mixture) == pytest.approx(-solution.fun)
+        assert max(sample.prices @ utilities) == pytest.approx(-solution.fun)
 
 
 @pytest.mark.parametrize(("market", "floor"), [(YAHOO, 0.79), (generate_market(-0.8), 0.4)], ids=["yahoo", "opposed"])
@@ -251,7 +287,7 @@ def test_pooled_calibrates_only_where_the_mixture_depends_on_the_utility_scale()
     )
     baseline_count = utilitarian.finished_statistics.item_counts[2]
     assert blend.finished_statistics.item_counts[2] > 5 * baseline_count
-    assert maximin.finished_statistics.item_counts[2] > 3 * baseline_count  # its calibration weight is lower
+    assert maximin.finished_statistics.item_counts[2] > 3 * baseline_count
 
 
 def solve_gittins_index(clicks, misses, remaining_visits):

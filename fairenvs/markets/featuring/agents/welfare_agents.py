@@ -1,5 +1,6 @@
 """The welfare agents: an estimator and a mixture policy, neither of which sees the current visitor's group."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from fairenvs.markets.items.agents.ctr_estimators import (
     parse_beta_prior,
 )
 from fairenvs.markets.items.agents.learners import LEARNERS
+from fairenvs.markets.items.agents.maximin_policy import MaximinPolicy, create_maximin_policy
 from fairenvs.markets.items.agents.mixture_policies import (
     CategoricalSampler,
     WelfareMixturePolicy,
@@ -33,7 +35,6 @@ MixturePolicy = WelfareMixturePolicy | FloorMixturePolicy
 
 # The weights of `CalibrationGoal`. A violated floor matters far more than the same loss of welfare.
 _EGALITARIAN_CALIBRATION_WEIGHT, _FLOOR_CALIBRATION_WEIGHT = 0.2, 15.0
-_MAXIMIN_CALIBRATION_WEIGHT = 0.06  # lower, because this goal also searches for higher CTRs and corrects past errors
 
 
 @jit_methods
@@ -79,8 +80,14 @@ class WelfareAgent(FeaturingAgent):
     def __init__(self, learner: str = "thompson", prior: str | Prior = "1:1", solver: str = "exact") -> None:
         self.learner = validate_choice(learner, LEARNERS, "learner")
         self.prior = parse_beta_prior(prior)
-        if validate_choice(solver, ("exact", "nelder-mead"), "solver") == "nelder-mead":
+        self.solver = validate_choice(solver, ("exact", "nelder-mead"), "solver")
+        if self.solver == "nelder-mead":
             vars(self).update(act=self._act_with_nelder_mead, compiled=False)  # SciPy needs the Python loop
+
+    @property
+    def is_maximin(self) -> bool:
+        """Whether the objective is the lowest utility of any group, and nothing else."""
+        return self.principle.alpha == math.inf and self.principle.weight == 1
 
     def build_mixture_policy(self, task: Task) -> MixturePolicy:
         """Create the policy that maps CTR estimates to a mixture."""
@@ -89,11 +96,11 @@ class WelfareAgent(FeaturingAgent):
     def get_calibration_goal(self) -> CalibrationGoal:
         """Return how much the mixture depends on the utilities' scales. Up to alpha = 1, it hardly does."""
         inequality_aversion = self.principle.weight * (1 - 1 / max(self.principle.alpha, 1))
-        if inequality_aversion == 1:
-            return CalibrationGoal(_MAXIMIN_CALIBRATION_WEIGHT, is_maximin=True)
         return CalibrationGoal(_EGALITARIAN_CALIBRATION_WEIGHT * inequality_aversion)
 
-    def build_policy(self, task: Task, rng: np.random.Generator) -> BlindedPolicy:
+    def build_policy(self, task: Task, rng: np.random.Generator) -> BlindedPolicy | MaximinPolicy:
+        if self.learner == "pooled" and self.solver == "exact" and self.is_maximin:
+            return create_maximin_policy(len(task.groups), len(task.items), task.require_horizon(), self.prior, rng)
         options = {"calibration_goal": self.get_calibration_goal()} if self.learner == "pooled" else {}
         learner = LEARNERS[self.learner](
             len(task.groups), len(task.items), task.require_horizon(), self.prior, rng, **options
@@ -150,6 +157,7 @@ class Blend(WelfareAgent):
 class Floor(WelfareAgent):
     """A `WelfareAgent` that maximizes clicks subject to every group's utility being at least `minimum`."""
 
+    is_maximin = False
     description = "Seeks the most clicks that leave every group a utility of at least minimum."
 
     def __init__(self, minimum: float = 0.7, learner: str = "pooled", prior: str | Prior = "1:1") -> None:

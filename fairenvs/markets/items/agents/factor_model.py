@@ -14,6 +14,7 @@ import numpy as np
 
 from fairenvs.compiled import jit_inline, jit_noinline
 from fairenvs.core.arrays import Floats
+from fairenvs.numerics.normal_sampler import NormalSampler, reserve_normals
 
 # The priors, relative to a group's level. The second loading has the prior mean 0.
 _LEVEL_STD, _FIRST_LOADING_MEAN, _FIRST_LOADING_STD, _SECOND_LOADING_STD, _RESIDUAL_STD = 0.25, 0.095, 0.135, 0.1, 0.11
@@ -23,23 +24,23 @@ _SHARED_VARIANCE_PRIOR_WEIGHT, _GROUP_VARIANCE_PRIOR_WEIGHT = 4, 6  # in items
 # The last axis of `FactorModel.cells`. MEAN and STD describe the posterior of √ctr.
 VISITS, CLICKS, MEAN, STD, _OBSERVATION, _PRECISION = range(6)
 # The last axis of `FactorModel.groups`. _TOTAL_VARIANCE adds the loadings' uncertainty to the residual variance.
-_LEVEL, UTILITY_SCALE, _FIRST_LOADING, _SECOND_LOADING, _RESIDUAL_VARIANCE, _TOTAL_VARIANCE, WEIGHT = range(7)
+_LEVEL, UTILITY_SCALE, _FIRST_LOADING, _SECOND_LOADING, _RESIDUAL_VARIANCE, _TOTAL_VARIANCE = range(6)
 
 
 class FactorModel(NamedTuple):
     """The counts, the parameters and the posterior."""
 
     cells: Floats  # [item, group, 6]
-    groups: Floats  # [group, 7]. The caller sets UTILITY_SCALE, 1 / the range of the CTRs, and WEIGHT, whose mean is 1.
+    groups: Floats  # [group, 6]. The caller sets UTILITY_SCALE, 1 / the range of the group's CTRs.
     factors: Floats  # [item, 5]: the two posterior means, and the covariance's upper triangle
     shared_variance: Floats  # [1]: the prior of each group's residual variance, relative to its squared level
+    prior_scale: float  # multiplies the prior standard deviations of the loadings and the residuals
 
 
-def create_factor_model(group_count: int, item_count: int, ctr: float) -> FactorModel:
+def create_factor_model(group_count: int, item_count: int, ctr: float, prior_scale: float) -> FactorModel:
     """Return the model before any visit, with `ctr` as the expected CTR."""
-    model = FactorModel(
-        np.zeros((item_count, group_count, 6)), np.ones((group_count, 7)), np.zeros((item_count, 5)), np.zeros(1)
-    )
+    cells, groups = np.zeros((item_count, group_count, 6)), np.ones((group_count, 6))
+    model = FactorModel(cells, groups, np.zeros((item_count, 5)), np.zeros(1), prior_scale)
     model.cells[..., MEAN] = math.sqrt(ctr)
     reset_parameters(model, ctr)
     return model
@@ -48,13 +49,15 @@ def create_factor_model(group_count: int, item_count: int, ctr: float) -> Factor
 @jit_noinline
 def reset_parameters(model: FactorModel, ctr: float) -> None:
     """Set the parameters to their prior means, for the overall CTR `ctr`."""
-    model.shared_variance[0], level = _RESIDUAL_STD**2, math.sqrt(ctr)
+    model.shared_variance[0], level = (_RESIDUAL_STD * model.prior_scale) ** 2, math.sqrt(ctr)
+    variance_scale = ctr * model.prior_scale**2
     for group in range(len(model.groups)):
         parameters = model.groups[group]
         parameters[_LEVEL] = level
         parameters[_FIRST_LOADING], parameters[_SECOND_LOADING] = _FIRST_LOADING_MEAN * level, 0.0
-        parameters[_RESIDUAL_VARIANCE] = _RESIDUAL_STD**2 * ctr
-        parameters[_TOTAL_VARIANCE] = (_RESIDUAL_STD**2 + _FIRST_LOADING_STD**2 + _SECOND_LOADING_STD**2) * ctr
+        parameters[_RESIDUAL_VARIANCE] = _RESIDUAL_STD**2 * variance_scale
+        relative_variance = _RESIDUAL_STD**2 + _FIRST_LOADING_STD**2 + _SECOND_LOADING_STD**2
+        parameters[_TOTAL_VARIANCE] = relative_variance * variance_scale
 
 
 @jit_inline
@@ -72,7 +75,7 @@ def _compute_factor_variance(factors: Floats, first: float, second: float) -> fl
 
 @jit_inline
 def update_posterior(model: FactorModel, item: int) -> float:
-    """Recompute the posterior of `item` from its counts, and return the standard deviation of its weighted utility."""
+    """Recompute the posterior of `item` from its counts, and return the standard deviation of its mean utility."""
     cells, factors, groups = model.cells[item], model.factors[item], model.groups
     p00, p01, p11, first_sum, second_sum = 1.0, 0.0, 1.0, 0.0, 0.0
     for k in range(len(cells)):
@@ -95,10 +98,25 @@ def update_posterior(model: FactorModel, item: int) -> float:
         prediction = level + first * factors[0] + second * factors[1]
         cell[MEAN] = shrinkage * prediction + (1 - shrinkage) * cell[_OBSERVATION]
         cell[STD] = math.sqrt(shrinkage * variance + shrinkage**2 * _compute_factor_variance(factors, first, second))
-        slope = 2 * max(cell[MEAN], 0.3 * level) * groups[k, UTILITY_SCALE] * groups[k, WEIGHT]  # d utility / d √ctr
+        slope = 2 * max(cell[MEAN], 0.3 * level) * groups[k, UTILITY_SCALE]  # d utility / d √ctr
         first_sum, second_sum = first_sum + slope * shrinkage * first, second_sum + slope * shrinkage * second
         residual_variance += slope * slope * shrinkage * variance
     return math.sqrt(_compute_factor_variance(factors, first_sum, second_sum) + residual_variance) / len(cells)
+
+
+@jit_inline
+def sample_deviations(model: FactorModel, item: int, normals: NormalSampler, out: Floats) -> None:
+    """Write one joint posterior sample of each group's √ctr of `item`, minus its MEAN, to `out`."""
+    cells, factors, groups = model.cells[item], model.factors[item], model.groups
+    start, first_std = reserve_normals(normals, 2 + len(cells)), math.sqrt(factors[2])
+    samples, covariance_root = normals.samples[start:], factors[3] / first_std  # the Cholesky factor's lower left entry
+    first = first_std * samples[0]
+    second = covariance_root * samples[0] + math.sqrt(max(factors[4] - covariance_root**2, 0.0)) * samples[1]
+    for k in range(len(cells)):
+        variance = groups[k, _TOTAL_VARIANCE]
+        shrinkage = 1 - variance * cells[k, _PRECISION]
+        shared = shrinkage * (groups[k, _FIRST_LOADING] * first + groups[k, _SECOND_LOADING] * second)
+        out[k] = shared + math.sqrt(shrinkage * variance) * samples[2 + k]
 
 
 @jit_noinline
@@ -106,7 +124,7 @@ def update_parameters(model: FactorModel, overall_ctr: float) -> None:
     """Run one maximization step, after `update_posterior` for every item."""
     factors, overall_level = model.factors, math.sqrt(overall_ctr)
     shared_weight = float(_SHARED_VARIANCE_PRIOR_WEIGHT)
-    shared_sum = shared_weight * _RESIDUAL_STD**2
+    shared_sum = shared_weight * (_RESIDUAL_STD * model.prior_scale) ** 2
     for k in range(len(model.groups)):
         cells, parameters = model.cells[:, k], model.groups[k]
         first, second = parameters[_FIRST_LOADING], parameters[_SECOND_LOADING]
@@ -118,7 +136,7 @@ def update_parameters(model: FactorModel, overall_ctr: float) -> None:
             total += cells[a, _PRECISION] * (cells[a, _OBSERVATION] - first * factors[a, 0] - second * factors[a, 1])
         level = max(total / weight, overall_level / 30)
 
-        first, second, loading_variance = _fit_loadings(cells, factors, level)
+        first, second, loading_variance = _fit_loadings(cells, factors, level, model.prior_scale)
         if abs(second) < _MIN_SECOND_LOADING * level:
             second = math.copysign(_MIN_SECOND_LOADING * level, second)
 
@@ -137,9 +155,10 @@ def update_parameters(model: FactorModel, overall_ctr: float) -> None:
 
 
 @jit_inline
-def _fit_loadings(cells: Floats, factors: Floats, level: float) -> tuple[float, float, float]:
+def _fit_loadings(cells: Floats, factors: Floats, level: float, prior_scale: float) -> tuple[float, float, float]:
     """Regress one group's observations on the factors. Return both loadings, and the sum of their variances."""
-    p00, p01, p11 = 1 / (_FIRST_LOADING_STD * level) ** 2, 0.0, 1 / (_SECOND_LOADING_STD * level) ** 2
+    scale = level * prior_scale
+    p00, p01, p11 = 1 / (_FIRST_LOADING_STD * scale) ** 2, 0.0, 1 / (_SECOND_LOADING_STD * scale) ** 2
     first_sum, second_sum = p00 * _FIRST_LOADING_MEAN * level, 0.0
     for a in range(len(cells)):
         precision, deviation = cells[a, _PRECISION], cells[a, _OBSERVATION] - level

@@ -26,7 +26,6 @@ from fairenvs.markets.items.agents.utility_calibration import (
     NO_CALIBRATION,
     CalibrationGoal,
     UtilityCalibration,
-    balance_groups,
     create_utility_calibration,
     estimate_extremes,
     estimate_utility_error,
@@ -63,27 +62,30 @@ class PooledEstimator(NamedTuple):
     prior_clicks: float
     prior_misses: float
 
+    def update_model(self) -> None:
+        """Refit the model if enough outcomes have arrived since the last fit."""
+        if self.counters[_OUTCOMES] >= self.counters[_NEXT_FIT]:
+            _refit_model(self)
+
+    def count_step(self) -> None:
+        self.counters[_STEPS] += 1
+
     def update_estimates(self) -> None:
         counters, estimates, item_count = self.counters, self.estimates, self.estimates.item_count
-        if counters[_OUTCOMES] >= counters[_NEXT_FIT]:
-            _refit_model(self)
+        self.update_model()
         if counters[_STEPS] >= counters[_NEXT_CALIBRATION] and self.calibration.goal.weight > 0:
             counters[_NEXT_CALIBRATION] = counters[_STEPS] + _MIN_CALIBRATION_INTERVAL + 2 * item_count
-            remaining_steps, step = _estimate_remaining_steps(self), int(counters[_STEPS])
+            remaining_steps, step = estimate_remaining_steps(self), int(counters[_STEPS])
             counters[_CALIBRATION_ITEM] = select_calibration_item(self.calibration, self.model, remaining_steps, step)
             estimates.utility_error[0] = estimate_utility_error(self.calibration, self.model)
-            if self.calibration.goal.is_maximin:
-                balance_groups(self.calibration, self.model, step / self.horizon)
-        counters[_STEPS] += 1
-        offsets, is_maximin = self.calibration.utility_offsets, self.calibration.goal.is_maximin
+        self.count_step()
         # The last vector of a row overlaps the next row, so it is written first.
         for start in range((item_count - 1) & -LANES, -1, -LANES):
             noise = load(self.normals.samples, reserve_normals(self.normals, LANES))
             bonuses = load(self.bonuses, start) * multiply_add(noise, _BONUS_NOISE, 1)
             for group in range(estimates.group_count):
                 cell, min_ctr, max_ctr = group * item_count + start, estimates.min_ctr[group], estimates.max_ctr[group]
-                shifts = bonuses + np.float32(offsets[to_index(group)]) if is_maximin else bonuses
-                ctr = multiply_add(shifts, max_ctr - min_ctr, load(self.means, cell))
+                ctr = multiply_add(bonuses, max_ctr - min_ctr, load(self.means, cell))
                 store(estimates.ctr, cell, maximum(ctr, min_ctr))
         if counters[_CALIBRATION_ITEM] >= 0:
             _make_item_dominant(estimates, int(counters[_CALIBRATION_ITEM]))
@@ -118,13 +120,14 @@ def create_pooled_estimator(
     prior: Prior,
     rng: np.random.Generator,
     calibration_goal: CalibrationGoal = NO_CALIBRATION,
+    prior_scale: float = 1.0,
 ) -> PooledEstimator:
     """Return the estimator of `learner=pooled`. `prior` is that of the overall CTR."""
     counters = np.zeros(7)
     counters[_CALIBRATION_ITEM] = -1
     return PooledEstimator(
         estimates=create_ctr_estimates(group_count, item_count)._replace(has_fixed_range=True),
-        model=create_factor_model(group_count, item_count, prior[0] / sum(prior)),
+        model=create_factor_model(group_count, item_count, prior[0] / sum(prior), prior_scale),
         calibration=create_utility_calibration(group_count, item_count, calibration_goal),
         means=allocate_aligned(group_count * item_count + LANES, dtype=np.float32),
         bonuses=allocate_aligned(item_count, dtype=np.float32),
@@ -143,7 +146,7 @@ def _estimate_overall_ctr(estimator: PooledEstimator) -> float:
 
 
 @jit_inline
-def _estimate_remaining_steps(estimator: PooledEstimator) -> float:
+def estimate_remaining_steps(estimator: PooledEstimator) -> float:
     """Return the steps to the horizon, or an item's mean lifetime so far if that is shorter."""
     step_count, replacement_count = estimator.counters[_STEPS], estimator.counters[_REPLACEMENTS]
     lifetime = step_count * estimator.estimates.item_count / replacement_count if replacement_count else math.inf
@@ -170,7 +173,7 @@ def _update_item(estimator: PooledEstimator, item: int) -> None:
         visits += cells[group, VISITS]
         mean = max(cells[group, MEAN], 0.0) ** 2 + cells[group, STD] ** 2
         estimator.means[group * estimator.estimates.item_count + item] = mean
-    estimator.bonuses[item] = _OPTIMISM * math.log(1 + _estimate_remaining_steps(estimator) / visits) * utility_std
+    estimator.bonuses[item] = _OPTIMISM * math.log(1 + estimate_remaining_steps(estimator) / visits) * utility_std
 
 
 @jit_noinline

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairenvs.compiled import jit_inline, jit_noinline, sample_uniform
 from fairenvs.core.arrays import Floats
-from fairenvs.markets.items.agents.factor_model import MEAN, STD, UTILITY_SCALE, VISITS, WEIGHT, FactorModel
+from fairenvs.markets.items.agents.factor_model import MEAN, STD, UTILITY_SCALE, FactorModel
 
 LOWEST, HIGHEST = 0, 1
 
@@ -23,19 +23,12 @@ _MIN_GROUP_WEIGHT, _MIN_COST, _MAX_MIXTURE_WEIGHT = 0.05, 0.1, 0.2
 _PRIOR_UTILITY = 0.7  # counts as one recent visit
 _VISIT_DECAY = 0.98  # for each call of `select_calibration_item`
 
-# Only for a maximin goal.
-_MAXIMIN_EXCEEDANCES = (0.12, 0.45)  # replaces _EXPECTED_EXCEEDANCES for the LOWEST and the HIGHEST CTR
-_DISCOVERY_WEIGHT = 0.2  # the welfare lost in each step, per unit of utility by which a highest CTR is underestimated
-_EXPLORATION_SCALE = 0.15  # as _BINDING_SCALE, for the groups' weights in the exploration bonus
-_COMPENSATION, _COMPENSATION_EXPONENT = 2.0, 1.2  # the factor on past utility is 2 × (step / horizon)^1.2
-
 
 class CalibrationGoal(NamedTuple):
     """How much a mixture policy depends on accurate utilities."""
 
     weight: float = 0.0  # the welfare lost in each step, per unit of standard error in a binding group's utility
     floor: float = 1.0  # no group binds when every utility is far above this value
-    is_maximin: bool = False  # whether the objective is the lowest utility of any group over the whole run
 
 
 NO_CALIBRATION = CalibrationGoal()
@@ -50,7 +43,6 @@ class UtilityCalibration(NamedTuple):
     sensitivities: Floats  # [2, item, group]: the derivative of an extreme by the item's CTR; sums to 1 over the items
     group_visits: Floats  # [group], starting at 1
     recent_visits: Floats  # [item]: decaying counts that exclude calibration, which estimate the current mixture
-    utility_offsets: Floats  # [group]: added to every utility of the group; the smallest is 0
     group_utilities: Floats  # [group]: work array
     group_weights: Floats  # [group]: work array
 
@@ -64,7 +56,6 @@ def create_utility_calibration(group_count: int, item_count: int, goal: Calibrat
         sensitivities=np.zeros((2, item_count, group_count)),
         group_visits=np.ones(group_count),
         recent_visits=np.zeros(item_count),
-        utility_offsets=np.zeros(group_count),
         group_utilities=np.zeros(group_count),
         group_weights=np.zeros(group_count),
     )
@@ -77,7 +68,6 @@ def estimate_extremes(calibration: UtilityCalibration, model: FactorModel) -> No
         cells = model.cells[:, group]
         for side in range(2):
             sign, sensitivities = 2.0 * side - 1, calibration.sensitivities[side, :, group]
-            target = _MAXIMIN_EXCEEDANCES[side] if calibration.goal.is_maximin else _EXPECTED_EXCEEDANCES
             threshold, total = -math.inf, 0.0
             for item in range(len(cells)):
                 threshold = max(threshold, sign * cells[item, MEAN])
@@ -88,7 +78,7 @@ def estimate_extremes(calibration: UtilityCalibration, model: FactorModel) -> No
                     probability = 1 / (1 + math.exp(slope * (threshold - sign * cells[item, MEAN])))
                     sensitivities[item] = slope * probability * (1 - probability)
                     exceedances, total = exceedances + probability, total + sensitivities[item]
-                log_error = math.log(exceedances / target)  # nearly linear in the threshold
+                log_error = math.log(exceedances / _EXPECTED_EXCEEDANCES)  # nearly linear in the threshold
                 threshold += log_error * exceedances / total
                 if abs(log_error) < 0.1:
                     break
@@ -117,7 +107,7 @@ def select_calibration_item(
 
     The choice among such items is pseudorandom in `step`, so that delayed outcomes do not pile up on one item.
     """
-    goal, _, _, sensitivities, group_visits, recent_visits, _, utilities, weights = calibration
+    goal, _, _, sensitivities, group_visits, recent_visits, utilities, weights = calibration
     recent_visit_sum = _update_group_utilities(calibration, model)
     group_count, min_utility, weight_sum, visit_sum = len(utilities), math.inf, 0.0, 0.0
     for group in range(group_count):
@@ -129,7 +119,7 @@ def select_calibration_item(
 
     selected_item, max_priority = -1, 0.0
     for item in range(len(model.cells)):
-        cost = max_value = discovery_value = 0.0
+        cost = max_value = 0.0
         for group in range(group_count):
             utility, weight = utilities[group], weights[group] / weight_sum
             cost += weight * (utility - _estimate_utility(calibration, model, item, group))
@@ -140,60 +130,13 @@ def select_calibration_item(
             variance_reduction = 4 * group_visits[group] / visit_sum * covariance**2 / (low + high + 1e-9)
             standard_error = math.sqrt(_compute_range_variance(calibration, group) * utility_scale**2 + 1e-6)
             max_value = max(max_value, (weight + _MIN_GROUP_WEIGHT) * variance_reduction / standard_error)
-            if goal.is_maximin:
-                gain = _estimate_discovery_gain(calibration, model, item, group) * group_visits[group] / visit_sum
-                discovery_value += (weight + _MIN_GROUP_WEIGHT) * utility * gain
-        value = scale * max_value + _DISCOVERY_WEIGHT * remaining_steps * discovery_value
-        ratio = value / max(cost, _MIN_COST)
+        ratio = scale * max_value / max(cost, _MIN_COST)
         # An item with much weight in the mixture is measured anyway, and more weight would unbalance the utilities.
         if ratio > 1 and recent_visits[item] < _MAX_MIXTURE_WEIGHT * recent_visit_sum:
             priority = ratio * sample_uniform(step, 0, item)
             if priority > max_priority:
                 selected_item, max_priority = item, priority
     return selected_item
-
-
-@jit_inline
-def _estimate_discovery_gain(calibration: UtilityCalibration, model: FactorModel, item: int, group: int) -> float:
-    """Return the knowledge gradient of the group's highest CTR, in utility, for one of its visits to `item`.
-
-    An item that may be far better than the best known one would lower all of the group's other utilities. The expected
-    improvement falls about exponentially in the standardized distance, and a visit resolves 4 × variance of it.
-    """
-    cell, highest_root = model.cells[item, group], math.sqrt(calibration.extremes[HIGHEST, group])
-    improvement = cell[STD] * math.exp(-abs(highest_root - cell[MEAN]) / cell[STD])
-    return 2 * highest_root * model.groups[group, UTILITY_SCALE] * improvement * 4 * cell[STD] ** 2
-
-
-@jit_noinline
-def balance_groups(calibration: UtilityCalibration, model: FactorModel, progress: float) -> None:
-    """Set `utility_offsets` and the model's group weights. Call `select_calibration_item` first.
-
-    A group's offset grows with its utility so far, as now estimated, so the mixture makes up for earlier errors. The
-    factor that equalizes whole-run utilities is `progress / (1 - progress)`, where `progress` is step / horizon. The
-    one used here is bounded, so that the last visitors do not bear the whole correction.
-    """
-    offsets, utilities, visit_sum = calibration.utility_offsets, calibration.group_utilities, 1.0
-    for group in range(len(offsets)):
-        offsets[group] = 0.0
-    for item in range(len(model.cells)):
-        visits = 0.0
-        for group in range(len(offsets)):
-            visits += model.cells[item, group, VISITS]
-        for group in range(len(offsets)):
-            offsets[group] += visits * _estimate_utility(calibration, model, item, group)
-        visit_sum += visits
-
-    min_offset, min_utility, weight_sum = math.inf, math.inf, 0.0
-    for group in range(len(offsets)):
-        min_offset, min_utility = min(min_offset, offsets[group]), min(min_utility, utilities[group])
-    factor = _COMPENSATION * min(progress, 1.0) ** _COMPENSATION_EXPONENT / visit_sum
-    for group in range(len(offsets)):
-        offsets[group] = factor * (offsets[group] - min_offset)
-        model.groups[group, WEIGHT] = math.exp((min_utility - utilities[group]) / _EXPLORATION_SCALE)
-        weight_sum += model.groups[group, WEIGHT]
-    for group in range(len(offsets)):
-        model.groups[group, WEIGHT] *= len(offsets) / weight_sum
 
 
 @jit_noinline

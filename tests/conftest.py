@@ -1,6 +1,9 @@
+import compileall
+import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -12,6 +15,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # No deadline, as an example's time can include compilation.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the modules that it imports.
+    compileall.compile_dir(Path(__file__).parents[1] / "fairenvs", quiet=2)
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # exempts the imported libraries and the collected tests from garbage collection
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import importlib
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -101,12 +102,20 @@ def test_global_generators_are_seeded_with_the_runs_seed():
         assert diagnostics["draws"] == [torch_draw, np.random.RandomState(seed).random(), random.Random(seed).random()]
 
 
+def measure_timeout():
+    """Return a timeout in seconds that a healthy run of `SUITE` stays far below, under the machine's current load."""
+    for _ in range(2):  # in the first call, the worker starts and loads the kernels
+        start_time = time.monotonic()
+        fairenvs.run(SUITE, ["uniform"], jobs=1, timeout=120)
+    return math.ceil(5 * (time.monotonic() - start_time))
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         (lambda: ctypes.string_at(0), "killed by SIGSEGV"),
         (lambda: os._exit(0), "exited with status 0"),
-        (lambda: sum(range(10**15)), "exceeded the timeout of 1 seconds"),  # holds the GIL
+        (lambda: sum(range(10**15)), "exceeded the timeout of {timeout} seconds"),  # holds the GIL
     ],
 )
 def test_crash_or_timeout_fails_only_that_run(fault, message):
@@ -118,11 +127,12 @@ def test_crash_or_timeout_fails_only_that_run(fault, message):
         def act(self, observation, info):
             return 0
 
-    results = fairenvs.run(SUITE, [Faulty], jobs=1, timeout=1)
+    timeout = measure_timeout() if "timeout" in message else 120
+    results = fairenvs.run(SUITE, [Faulty], jobs=1, timeout=timeout)
     assert results.runs["status"].tolist() == ["ok", "failed", "ok"]
     (error,) = results.errors
     assert error["seed"] == 1
-    assert message in error["message"]
+    assert message.format(timeout=timeout) in error["message"]
     assert ("in start" in error["traceback"]) == ("status" not in message)
     assert "worker.py" not in error["traceback"]
 

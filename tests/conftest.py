@@ -23,7 +23,11 @@ def pytest_configure():
     gc.set_threshold(100_000)
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    # Without a spec, a test module counts as a notebook: `run` sends a worker only the definitions that an agent uses.
+    # Otherwise it imports the module there, and pickles every test function, as pytest has rewritten their assertions.
+    for item in session.items:
+        item.module.__spec__ = None
     gc.freeze()  # exempts the imported libraries and the collected tests from garbage collection
 
 

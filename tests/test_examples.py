@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fairenvs
+from examples import compiled_market
 from fairenvs.markets.items.replay_env import ReplayEnv, Visits
 
 ROOT = Path(__file__).parents[1]
@@ -99,9 +100,8 @@ def test_invalid_option_raises_before_any_run(spec):
 def test_compiled_example_is_short_and_agrees_with_its_python_loop():
     path = ROOT / "examples" / "compiled_market.py"
     assert len(path.read_text().splitlines()) < 100 and "from fairenvs." not in path.read_text()
-    example = runpy.run_path(str(path))
-    envs = [example["LoanEnv"](), gym.Wrapper(example["LoanEnv"]())]
-    compiled_scores, stepped_scores = (fairenvs.play(example["Lender"](0.01), env) for env in envs)
+    envs = [compiled_market.LoanEnv(), gym.Wrapper(compiled_market.LoanEnv())]
+    compiled_scores, stepped_scores = (fairenvs.play(compiled_market.Lender(0.01), env) for env in envs)
     assert compiled_scores == stepped_scores
     assert [compiled_scores["utility.majority"], compiled_scores["utility.minority"]] == pytest.approx(
         [0.55] * 2, abs=0.01

@@ -1,8 +1,10 @@
+import contextlib
 import csv
 import io
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -25,26 +27,36 @@ SUITE = {
 }
 
 
+def run_in_directory(directory, stop_after=None, suite=SUITE, **options):
+    def report_progress(finished_count, run_count):
+        if stop_after is not None and finished_count >= stop_after:
+            raise KeyboardInterrupt
+
+    options = {"out": directory / "out", "jobs": 1, "progress": report_progress} | options
+    with contextlib.chdir(directory):
+        return fairenvs.run(suite, {"mine": "mine.py"}, **options)
+
+
 @pytest.fixture
 def run_agent(tmp_path):
     (tmp_path / "mine.py").write_text(AGENT)
+    return partial(run_in_directory, tmp_path)
 
-    def run_with_options(stop_after=None, suite=SUITE, **options):
-        def report_progress(finished_count, run_count):
-            if stop_after is not None and finished_count >= stop_after:
-                raise KeyboardInterrupt
 
-        options = {"out": tmp_path / "out", "jobs": 1, "progress": report_progress} | options
-        return fairenvs.run(suite, {"mine": tmp_path / "mine.py"}, **options)
-
-    return run_with_options
+@pytest.fixture(scope="module")
+def template_directory(tmp_path_factory):
+    """Holds the output directories `finished` and `unfinished` of the same configuration."""
+    directory = tmp_path_factory.mktemp("template")
+    (directory / "mine.py").write_text(AGENT)
+    run_in_directory(directory, out=directory / "finished")
+    with pytest.raises(KeyboardInterrupt):
+        run_in_directory(directory, stop_after=7, out=directory / "unfinished")
+    return directory
 
 
 @pytest.fixture
-def unfinished_directory(run_agent, tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        run_agent(stop_after=7)
-    return tmp_path / "out"
+def unfinished_directory(template_directory, tmp_path):
+    return shutil.copytree(template_directory / "unfinished", tmp_path / "out")
 
 
 def read_files(directory):
@@ -61,17 +73,19 @@ def test_saved_results_load_without_agent_code(run_agent, tmp_path):
         pd.testing.assert_frame_equal(getattr(loaded, table), getattr(saved, table), check_exact=True)
 
 
-def test_summary_csv_escapes_formulas(run_agent):
-    summary = pd.read_csv(run_agent().directory / "summary.csv")
+def test_summary_csv_escapes_formulas(template_directory):
+    summary = pd.read_csv(template_directory / "finished" / "summary.csv")
     assert summary["market"][0] == "'=cmd"
     assert {f"utility.{name}" for name in NAMES} < set(summary)
 
 
 @pytest.mark.parametrize("removed_size", [0, 1, 300, 10**9])
-def test_truncated_journal_resumes_to_identical_files(run_agent, unfinished_directory, tmp_path, removed_size):
+def test_truncated_journal_resumes_to_identical_files(
+    run_agent, unfinished_directory, template_directory, removed_size
+):
     journal = unfinished_directory / "journal.bin"
     journal.write_bytes(journal.read_bytes()[: -removed_size or None])
-    assert read_files(run_agent(resume=True).directory) == read_files(run_agent(out=tmp_path / "other").directory)
+    assert read_files(run_agent(resume=True).directory) == read_files(template_directory / "finished")
 
 
 @pytest.mark.parametrize(("overwritten_size", "lost_count"), [(0, 0), (100, 1)])

@@ -1,9 +1,9 @@
-import numba
 import numpy as np
 import pytest
 from scipy import stats
 
 from fairenvs.numerics.beta_sampler import create_beta_sampler, sample_betas, set_shape
+from fairenvs.numerics.jit import compile_kernel
 from fairenvs.numerics.simd import allocate_aligned
 
 SHAPES = [
@@ -13,7 +13,7 @@ SHAPES = [
 SAMPLE_COUNT = 400_000
 
 
-@numba.njit(_nrt=False)
+@compile_kernel
 def fill_samples(sampler, shapes, out):
     for cell in range(len(shapes)):
         set_shape(sampler, cell + 3, 0, shapes[cell, 0])

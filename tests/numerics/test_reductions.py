@@ -1,12 +1,12 @@
-import numba
 import numpy as np
 import pytest
 
+from fairenvs.numerics.jit import compile_kernel
 from fairenvs.numerics.reductions import argmax, find_near_maximum
 from fairenvs.numerics.simd import allocate_aligned
 
 
-@numba.njit
+@compile_kernel
 def find_maxima(values, count):
     return argmax(values, count), find_near_maximum(values, count)
 

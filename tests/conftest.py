@@ -24,10 +24,10 @@ def pytest_configure():
 
 
 def pytest_collection_finish(session):
-    # Without a spec, a test module counts as a notebook: `run` sends a worker only the definitions that an agent uses.
+    # A test module without an origin counts as a notebook: `run` sends workers only the definitions that an agent uses.
     # Otherwise it imports the module there, and pickles every test function, as pytest has rewritten their assertions.
     for item in session.items:
-        item.module.__spec__ = None
+        item.module.__spec__.origin = None
     gc.freeze()  # exempts the imported libraries and the collected tests from garbage collection
 
 
@@ -50,3 +50,9 @@ def isolated_registry(monkeypatch):
     yield
     registry._load_entry_points.cache_clear()
     registry._warn_of_broken_entry_points.cache_clear()
+
+
+@pytest.fixture
+def single_core(monkeypatch):
+    """Make `jobs` default to 1, for examples in which each further worker would spend seconds to import PyTorch."""
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 1)

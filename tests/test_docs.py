@@ -23,7 +23,9 @@ def read_python_blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(read_python_blocks, PAGES + RELEASED_PAGES)), ids=get_page_id)
-def test_python_blocks_run(page, tmp_path, monkeypatch):
+def test_python_blocks_run(page, tmp_path, monkeypatch, request):
+    if page.name == "reinforcement-learning.md":
+        request.getfixturevalue("single_core")
     for directory in ("agents", "examples"):
         shutil.copytree(ROOT / directory, tmp_path / directory)
     monkeypatch.chdir(tmp_path)

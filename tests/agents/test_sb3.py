@@ -427,7 +427,7 @@ def test_results_do_not_depend_on_job_count():
     assert [row["pretrained"] for row in json.loads(parallel.document.to_json())["results"]] == [False, True]
 
 
-def test_training_example_runs(tmp_path, monkeypatch, capsys):
+def test_training_example_runs(single_core, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[2] / "examples/ppo_fairness_reward.py"))["main"](steps=1000, seeds=1)
     assert "selection_rate_gap" in capsys.readouterr().out

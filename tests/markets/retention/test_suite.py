@@ -65,7 +65,7 @@ def test_fairness_reward_ranks_items_by_utility_per_member():
     assert returns[1] > 3 * returns[0] > 0
 
 
-def test_ppo_example_trains_and_scores_a_model():
+def test_ppo_example_trains_and_scores_a_model(single_core):
     pytest.importorskip("stable_baselines3")
     example = runpy.run_path(str(ROOT / "examples" / "ppo_retention.py"))
     runs = example["main"](64).runs

@@ -146,12 +146,14 @@ class RankedAudience:
         self._validate_rate_is_defined(criterion)
         status, result = self._search_rule(CRITERIA[criterion], request)
         if status == INFEASIBLE:
-            bound = f"a tolerance of {tolerance:g}" if min_ratio == 1 else f"a ratio of {min_ratio:g}"
+            bound, remedy = f"a tolerance of {tolerance:g}", "raise the tolerance"
+            if min_ratio < 1:
+                bound, remedy = f"a ratio of {min_ratio:g}", "lower the ratio"
             raise Infeasible(
                 f"No rule meets {criterion} within {bound} with "
                 f"{'at most' if is_budget else 'exactly'} {impressions:,.10g} impressions. "
                 f"{self._describe_feasible_impressions(CRITERIA[criterion], request)} "
-                "Change or remove the constraint on impressions, or raise the tolerance."
+                f"Change or remove the constraint on impressions, or {remedy}."
             )
         if status == LIMIT_REACHED:
             raise SearchLimitError(

@@ -13,10 +13,10 @@ from fairenvs.core.arrays import Floats, Ints, copy_read_only
 from fairenvs.core.errors import InputError
 from fairenvs.core.group_values import create_default_names, get_axis_labels, select_protected_group
 from fairenvs.core.labels import format_group_name
-from fairenvs.core.storage import FilePath, Schema, load_json, save_json
+from fairenvs.core.storage import FilePath, load_json, save_json
 from fairenvs.core.validation import validate_choice, validate_count, validate_float_array, validate_names
 from fairenvs.markets.items.evidence import Evidence
-from fairenvs.markets.items.market import StoredEvidence
+from fairenvs.markets.items.market import StoredItemMarket
 from fairenvs.markets.items.providers import MERITS, ItemMarket, ProviderLabels, parse_providers
 from fairenvs.markets.items.table_encoding import decode_table, encode_table
 
@@ -40,7 +40,7 @@ class Contexts(NamedTuple):
     starts: Ints
 
 
-class _MarketFile(Schema, frozen=True):
+class _MarketFile(StoredItemMarket, frozen=True):
     groups: list[str]
     items: list[str]
     feature_names: list[str]
@@ -48,10 +48,6 @@ class _MarketFile(Schema, frozen=True):
     types: Any  # a row per user type: the index of its group, and its weight
     features: Any
     ctr: Any
-    evidence: StoredEvidence | None = None
-    notes: tuple[str, ...] = ()
-    providers: Any = None
-    merit: str = "ctr"
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -19,24 +19,18 @@ from fairenvs.markets.items.slates import parse_positions
 from fairenvs.markets.items.task import ContextualTask
 
 
-class ContextualVisits(NamedTuple):
-    """The fields of `Visits`, and each visit's features."""
+class VisitFeatures(NamedTuple):
+    """The `features` of `Visits`."""
 
-    groups: NDArray[np.int16]
-    items: NDArray[np.int32]
-    clicks: NDArray[np.int8]
-    pools: NDArray[np.int32]
-    pool_starts: Ints
-    pool_items: Ints
-    profiles: Ints  # each visit's row in `features`
-    features: NDArray[np.float32]  # flat, with `feature_count` entries per row
+    profiles: Ints  # each visit's row in `table`
+    table: NDArray[np.float32]  # flat, with `feature_count` entries per row
     feature_count: int
-    reward: Floats  # [1]: scratch space
+    clicks: Floats  # [1]: scratch space
 
 
 @define_dynamics
 class ContextualReplayDynamics(ReplayDynamics):
-    """`log` is a `ContextualVisits`."""
+    """A replay whose `log` has `VisitFeatures`."""
 
     def write_observation(self, state: EpisodeState, t: int, visitor: Any, observation: Any) -> None:
         write_features(self.config, self.get_policy_input(state, t, visitor).features, visitor[GROUP], observation)
@@ -45,17 +39,16 @@ class ContextualReplayDynamics(ReplayDynamics):
         return self.replay_item(state, t, visitor, get_first_item(action))
 
     def get_policy_input(self, state: EpisodeState, t: int, visitor: Any) -> Any:
-        log: Any = self.log
-        visit = min(t, self.config.horizon - 1)
-        pool, start = log.pools[visit], log.profiles[visit] * log.feature_count
+        log, features, visit = self.log, self.log.features, min(t, self.config.horizon - 1)
+        pool, start = log.pools[visit], features.profiles[visit] * features.feature_count
         items = log.pool_items[log.pool_starts[pool] : log.pool_starts[pool + 1]]
-        return ContextInput(log.features[start : start + log.feature_count], items)
+        return ContextInput(features.table[start : start + features.feature_count], items)
 
     def update_policy(self, policy: Any, state: EpisodeState, t: int, visitor: Any, feedback: Any) -> None:
-        log: Any = self.log
         if not math.isnan(feedback.reward):
-            features, log.reward[0] = self.get_policy_input(state, t, visitor).features, feedback.reward
-            policy.observe_feedback(SlateFeedback(feedback.group, features, feedback.action.items, log.reward))
+            features, clicks = self.get_policy_input(state, t, visitor).features, self.log.features.clicks
+            clicks[0] = feedback.reward
+            policy.observe_feedback(SlateFeedback(feedback.group, features, feedback.action.items, clicks))
 
 
 class ContextualReplayEnv(ReplayEnv):
@@ -80,7 +73,7 @@ class ContextualReplayEnv(ReplayEnv):
     ) -> None:
         self.market, config = market, create_episode_config(len(log.groups), access, score_last)
         features = population.observed_features
-        visits: Any = ContextualVisits(*log, profiles, features.ravel(), features.shape[1], np.zeros(1))
+        visits = log._replace(features=VisitFeatures(profiles, features.ravel(), features.shape[1], np.zeros(1)))
         match_counts = np.zeros(config.horizon, np.uint8)
         dynamics = ContextualReplayDynamics(config, visits, market.ctr.copy(), market.utilities.copy(), match_counts)
         positions, form = parse_positions([1], len(market.items)), actions if actions in ACTION_FORMS else None

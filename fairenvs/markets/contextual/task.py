@@ -54,7 +54,7 @@ def create_contextual_task(
     features = market.observed_features
     minima, maxima = features.min(axis=0), features.max(axis=0)
     # Gymnasium warns of equal bounds, so they always include [0, 1]. The one-hot group has the same bounds.
-    group_bounds = np.zeros(len(market.groups) * config.group_in_observation, np.float32)
+    group_bounds = np.zeros(len(market.groups) if config.group_in_observation else 0, np.float32)
     low, high = np.append(np.minimum(minima, 0), group_bounds), np.append(np.maximum(maxima, 1), group_bounds + 1)
 
     def compute_mean(transform: Callable[[Any], Any]) -> Floats:

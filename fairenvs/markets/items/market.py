@@ -45,7 +45,16 @@ class StoredEvidence(Schema, frozen=True):
         return Evidence(*map(decode_table, msgspec.structs.astuple(self)))
 
 
-class _StoredMarket(Schema, frozen=True):
+class StoredItemMarket(Schema, frozen=True, kw_only=True):
+    """The optional fields of a featuring or a contextual market's file."""
+
+    evidence: StoredEvidence | None = None
+    notes: tuple[str, ...] = ()
+    providers: Any = None
+    merit: str = "ctr"
+
+
+class _StoredMarket(StoredItemMarket, frozen=True):
     """The constructor validates the fields of type `Any`, which may be arrays in a suite that is defined in Python."""
 
     ctr: Any
@@ -53,10 +62,6 @@ class _StoredMarket(Schema, frozen=True):
     groups: Any = None
     items: Any = None
     protected: Any = None
-    evidence: StoredEvidence | None = None
-    notes: tuple[str, ...] = ()
-    providers: Any = None
-    merit: str = "ctr"
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -40,6 +40,7 @@ class Visits(NamedTuple):
     pools: NDArray[np.int32]
     pool_starts: Ints
     pool_items: Ints
+    features: Any = None  # what a contextual agent observes of each visit
 
 
 @define_dynamics

@@ -57,6 +57,11 @@ def test_invalid_input_is_rejected(change, message):
         fit_rule(**change)
 
 
+def test_infeasible_ratio_suggests_lower_ratio():
+    with pytest.raises(Infeasible, match=r"a ratio of 0\.999 .* or lower the ratio"):
+        fit_rule(criterion="predictive-parity", impressions=0.5, min_ratio=0.999)
+
+
 @pytest.mark.parametrize("criterion", ["predictive-parity", "for-parity"])
 def test_infeasible_request_reports_feasible_range(criterion):
     with pytest.raises(Infeasible, match=criterion) as error:

@@ -26,7 +26,6 @@ from fairenvs.numerics.reductions import write_weighted_row_sum
 
 DUAL_STEP = 1.0  # at step t, a group's log weight moves by DUAL_STEP / √t per unit of utility
 MIN_GROUP_WEIGHT = 1e-3  # relative to the mean, so that a group whose constraint was slack can regain weight quickly
-CLASSIFIER_STEP = 1.0  # divided by √(t × the number of coefficients per group)
 UTILITY_MEMORY = 5.0  # a group's running utility averages over about this many times √visits of its last visits
 TEMPERATURE = 0.12  # of the soft minimum, in utility; divided by √(the clicks per item)
 OPTIMISM = 0.19  # in standard deviations, per unit of `exploration` and of log(1 + remaining steps / impressions)
@@ -112,7 +111,7 @@ class WelfarePolicy(NamedTuple):
         sign = 1.0 if sample_uniform(self.key, 2, step) < 0.5 else -1.0
         for group in range(len(weights)):
             weight = weights[group]
-            weights[group] = sign * (0 <= position < weight)
+            weights[group] = sign if 0 <= position < weight else 0.0
             position -= weight
 
     def observe_feedback(self, feedback: Any) -> None:
@@ -124,8 +123,7 @@ class WelfarePolicy(NamedTuple):
             temperature = TEMPERATURE * math.sqrt(model.item_count / (self.totals[0] + PRIOR_CLICKS))
             self.dual.record_utility(group, utility, self.step_count[0], temperature)
         features = model.models.regressors[: len(feedback.features)]
-        step_size = CLASSIFIER_STEP / math.sqrt(self.step_count[0] * (len(features) + 1))
-        self.classifier.record_group(features, group, step_size)
+        self.classifier.record_group(features, group, self.step_count[0])
         model.record_clicks(group, feedback.slate, feedback.clicks, positions)
         self.update_optimism(feedback)
         if self.step_count[0] >= self.next_refit[0]:

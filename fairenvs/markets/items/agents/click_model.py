@@ -158,8 +158,9 @@ class GroupClassifier(NamedTuple):
         for group in range(len(probabilities)):
             probabilities[group] /= total
 
-    def record_group(self, features: Floats, true_group: int, step_size: float) -> None:
-        """Take a gradient step for the visitor of the last `predict_groups`."""
+    def record_group(self, features: Floats, true_group: int, step_count: float) -> None:
+        """Take a gradient step for the visitor of the last `predict_groups`. Its size falls with `step_count`."""
+        step_size = 1 / math.sqrt(step_count * (len(features) + 1))
         for group in range(len(self.probabilities)):
             step = step_size * ((group == true_group) - self.probabilities[group])
             self.coefficients[group, len(features)] += step

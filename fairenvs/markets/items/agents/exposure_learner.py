@@ -20,7 +20,6 @@ from fairenvs.numerics.simd import LANES, allocate_aligned, load, multiply_add, 
 
 MERIT_PERIOD = 32  # the steps between two updates of the merit estimates
 MERIT_MEMORY = 1 / 32  # an item's mean CTR averages over about this fraction of its age
-CLASSIFIER_STEP = 1.0  # divided by √(t × the number of coefficients per group)
 
 
 @jit_methods
@@ -117,8 +116,7 @@ class ExposureLearner(NamedTuple):
         model, group = self.click_model, 0
         if len(self.classifier.probabilities) > 1:
             features, group = model.models.regressors[: len(feedback.features)], feedback.group
-            step_size = CLASSIFIER_STEP / math.sqrt(self.step_count[0] * (len(features) + 1))
-            self.classifier.record_group(features, group, step_size)
+            self.classifier.record_group(features, group, self.step_count[0])
         model.record_clicks(group, feedback.slate, feedback.clicks, ranker.positions)
 
     def reset_item(self, item: int) -> None:

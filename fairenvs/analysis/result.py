@@ -1,5 +1,6 @@
 """The result type of the analyses of users' files: the document that `--json` prints, with DataFrame views."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,6 +65,19 @@ class Analysis(Document, ABC):
 def render_notebook_cell(elements: Sequence[Element], notes: Sequence[str]) -> str:
     """Return the HTML of `elements`, followed by `notes`. All text is escaped."""
     return render_fragment([*elements, *(f"Note: {note}" for note in notes)])
+
+
+def replace_parameters_with_flags(message: str) -> str:
+    """Rewrite the Python parameters that `message` has in backticks: `where='a=1'` becomes --where 'a=1'."""
+
+    def format_flag(match: re.Match[str]) -> str:
+        name, value = match[1], match[2]
+        if value in (None, "True"):
+            return f"--{name.replace('_', '-')}"
+        return f"--{name.replace('_', '-')} " + re.sub(r"^'([\w-]+)'$", r"\1", value)
+
+    # After a quote, the backticks belong to a name from the user's file.
+    return re.sub(r"(?<!')`([a-z][a-z_]*)(?:=([^`]+))?`", format_flag, message)
 
 
 def build_group_scores(groups: Sequence[str], columns: Mapping[str, Any]) -> dict[str, dict[str, Estimate]]:

@@ -1,7 +1,6 @@
 """Options and output shared by the commands that read users' files."""
 
 import functools
-import re
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -11,7 +10,7 @@ from typer import Argument, Option
 from fairenvs.cli.output import print_to_stderr
 from fairenvs.core.errors import InputError
 lazy from fairenvs.analysis.audits.ad_result import AdAudit
-lazy from fairenvs.analysis.result import Analysis
+lazy from fairenvs.analysis.result import Analysis, replace_parameters_with_flags
 lazy from fairenvs.report.elements import Findings
 lazy from fairenvs.report.terminal.table import print_elements
 
@@ -80,19 +79,6 @@ def print_analysis(analysis: Analysis | AdAudit, json: bool) -> None:
     if analysis.notes and not json:
         print_to_stderr("")
     print_elements(element for element in elements if isinstance(element, Findings))
-
-
-def replace_parameters_with_flags(message: str) -> str:
-    """Rewrite the Python parameters that `message` has in backticks: `where='a=1'` becomes --where 'a=1'."""
-
-    def format_flag(match: re.Match[str]) -> str:
-        name, value = match[1], match[2]
-        if value in (None, "True"):
-            return f"--{name.replace('_', '-')}"
-        return f"--{name.replace('_', '-')} " + re.sub(r"^'([\w-]+)'$", r"\1", value)
-
-    # After a quote, the backticks belong to a name from the user's file.
-    return re.sub(r"(?<!')`([a-z][a-z_]*)(?:=([^`]+))?`", format_flag, message)
 
 
 def name_flags_in_errors[**P](command: Callable[P, None]) -> Callable[P, None]:

@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 import fairenvs
+from fairenvs.analysis.result import replace_parameters_with_flags
 from fairenvs.cli import app
-from fairenvs.cli.data_options import replace_parameters_with_flags
 
 LOG = "log.csv --group group --item item --click click"
 COMMANDS = {

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fairenvs.cli.data_options import replace_parameters_with_flags
+from fairenvs.analysis.result import replace_parameters_with_flags
 
 
 def test_audit_prints_names_that_output_encoding_lacks(tmp_path):

@@ -10,14 +10,20 @@ from matplotlib.ticker import FuncFormatter
 from fairenvs.analysis.audits.ad_result import SETTLEMENT_TARGETS, THRESHOLD_PERCENTS, AdAudit
 from fairenvs.analysis.audits.content import build_content
 from fairenvs.analysis.audits.people_result import PeopleAudit
+from fairenvs.analysis.result import replace_parameters_with_flags
 from fairenvs.core.storage import FilePath, open_atomic_path
 from fairenvs.report.elements import Chart, Glossary, Page, Section
+from fairenvs.report.figures import primitives
+from fairenvs.report.figures.grids import create_row_panels
 from fairenvs.report.figures.layout import ReportFigure, with_report_style
 from fairenvs.report.figures.styles import BLUE, CHARCOAL, VERMILION, SeriesStyle
+from fairenvs.report.formatting import describe_omissions
 from fairenvs.report.html.document import write_page
 from fairenvs.results.dataframes import format_csv
+from fairenvs.results.schema import Row
 
 MAX_ROWS = 200
+_MAX_FIGURE_ROWS = 20
 _MAX_CURVE_POINTS = 1_000
 _CURVES = {
     "by impressions": ("settlement_score", SeriesStyle(BLUE, "none")),
@@ -53,17 +59,42 @@ def build_audit_page(audit: AdAudit | PeopleAudit) -> Page:
     """Return the report of `audit`. It lists at most `MAX_ROWS` ads, so its size is bounded."""
     page = build_content(audit, MAX_ROWS)
     findings, *table_sections = page.sections
-    if isinstance(audit, AdAudit) and audit.is_counted.sum() > 1:
-        caption = "The share of ads whose settlement score is at most x, with the settlement's targets at 10%."
-        chart = Chart("coverage", "Coverage at each threshold", caption, draw_coverage(audit))
-        findings = replace(findings, elements=[chart, *findings.elements])
     sections = [
-        findings,
-        Section("Notes on the data", [note.replace("`", "") for note in audit.notes]),
+        replace(findings, elements=[*_list_charts(audit), *findings.elements]),
+        Section("Notes on the data", list(map(replace_parameters_with_flags, audit.notes))),
         *table_sections,
         Section("Definitions", [Glossary("", _AD_DEFINITIONS if isinstance(audit, AdAudit) else _PEOPLE_DEFINITIONS)]),
     ]
     return replace(page, sections=sections)
+
+
+def _list_charts(audit: AdAudit | PeopleAudit) -> list[Chart]:
+    """Return the figure that opens the report, unless the audit has too little to draw."""
+    if isinstance(audit, AdAudit):
+        if audit.is_counted.sum() < 2:
+            return []
+        caption = "The share of ads whose settlement score is at most x, with the settlement's targets at 10%."
+        return [Chart("coverage", "Coverage at each threshold", caption, draw_coverage(audit))]
+    if not (row := audit.results[0]).groups:
+        return []
+    caption = "The share of each group that was selected, with 95% intervals, largest group first."
+    if "ad" in row.setting:
+        caption += f" The ad is {row.setting['ad']!r}, which has the highest settlement score."
+    return [Chart("selection-rates", "Selection rates", caption, _draw_selection_rates(row))]
+
+
+@with_report_style
+def _draw_selection_rates(row: Row) -> Figure:
+    groups = sorted(row.groups, key=lambda group: -row.groups[group]["visits"].mean)[:_MAX_FIGURE_ROWS]
+    figure, panels = create_row_panels(groups, 1, 1, note=describe_omissions(groups=(len(groups), len(row.groups))))
+    for index, group in enumerate(groups):
+        rate = row.groups[group]["selection_rate"]
+        primitives.draw_row(
+            panels[0, 0], index, (100 * rate.mean, 100 * rate.low, 100 * rate.high), SeriesStyle(BLUE, "o")
+        )
+    primitives.share_scale(panels[0, 0], reference=0, horizontal=True)
+    panels[0, 0].set_xlabel("Selected, % of the group")
+    return figure
 
 
 @with_report_style

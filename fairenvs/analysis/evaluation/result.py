@@ -11,8 +11,8 @@ from fairenvs.analysis.evaluation.estimators import ESTIMATORS, Moments, PolicyV
 from fairenvs.analysis.logs.click_log import ClickLog
 from fairenvs.analysis.rate_intervals import build_estimates, compute_difference
 from fairenvs.analysis.result import Analysis, create_undefined_scores
-from fairenvs.report.elements import Element, Table
-from fairenvs.report.formatting import choose_percent_decimals, format_percent
+from fairenvs.report.elements import Element, Finding, Findings, Table
+from fairenvs.report.formatting import choose_percent_decimals, format_list, format_percent, get_significant_sign
 from fairenvs.results.schema import Comparison, Estimate, Row
 
 LOGGED = "logged"
@@ -38,7 +38,7 @@ class Evaluation(Analysis):
     """The result of `evaluate`: a row for each policy, starting with `logged`."""
 
     def build_elements(self) -> list[Element]:
-        """Return a table of the policies for all visitors, and one for each of the `MAX_GROUPS` largest groups."""
+        """Return a table for all visitors and for each of the `MAX_GROUPS` largest groups, and the findings."""
         logged = self.results[0]
         sizes = logged.diagnostics["effective_sample_sizes"]
         largest = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:MAX_GROUPS])
@@ -47,7 +47,7 @@ class Evaluation(Analysis):
         elements += [_build_table(self, group) for group in [None, *(group for group in sizes if group in largest)]]
         if len(sizes) > MAX_GROUPS:
             elements.append(f"These are the {MAX_GROUPS} largest of {len(sizes):,} groups. The JSON output has all.")
-        return elements
+        return [*elements, _build_findings(self, unit)]
 
 
 class EvaluationTable:
@@ -134,28 +134,49 @@ class EvaluationTable:
         return {"scores": overall, "groups": dict(zip(self._groups, groups, strict=True))}
 
 
+def _format_rate(logged: Row, part: Row | Comparison, group: str | None = None) -> str:
+    """Format the reward per visit of `part`, with the decimals that suit that of `logged`."""
+    rate = (part.scores if group is None else part.groups[group])["reward_per_visit"]
+    logged_rate = logged.scores["reward_per_visit"]
+    if "reward" not in logged.setting:
+        decimals = 2 if logged_rate.mean >= 0.01 else choose_percent_decimals([100 * logged_rate.mean], 3)
+        return format_percent(rate, decimals)
+    magnitude = max(abs(logged_rate.mean), abs(logged_rate.low)) or 1
+    return rate.text(max(3 - math.floor(math.log10(magnitude)), 0))  # four significant digits
+
+
+def _build_findings(analysis: Analysis, unit: str) -> Findings:
+    """Compare the policy that has the highest estimate with the logged one, overall and by group."""
+    comparisons = [c for c in analysis.comparisons if not math.isnan(c.scores["reward_per_visit"].mean)]
+    if not comparisons:
+        return Findings("", [])
+    best = max(comparisons, key=lambda comparison: comparison.scores["reward_per_visit"].mean)
+    sign = get_significant_sign(best.scores["reward_per_visit"])
+    verdict = {1: "a significant gain", 0: "not significant", -1: "a significant loss"}[sign]
+    text = f"{best.agent} minus {LOGGED} is {_format_rate(analysis.results[0], best)} {unit}, which is {verdict}."
+    if len(comparisons) > 1:
+        text += f" The interval does not allow for selecting the highest of {len(comparisons)} estimates."
+    findings = [Finding("Highest estimate", text)]
+    signs = {group: get_significant_sign(scores["reward_per_visit"]) for group, scores in best.groups.items()}
+    for subject, sign in (("Groups that gain", 1), ("Groups that lose", -1)):
+        groups = format_list([group for group in signs if signs[group] == sign])
+        findings.append(Finding(f"{subject} significantly", f"{groups or 'none'}."))
+    return Findings("", findings)
+
+
 def _build_table(analysis: Analysis, group: str | None) -> Table:
     comparisons = {comparison.agent: comparison for comparison in analysis.comparisons}
     logged = analysis.results[0]
-    logged_rate, reward = logged.scores["reward_per_visit"].mean, logged.setting.get("reward")
-
-    def format_rate(part: Row | Comparison) -> str:
-        rate = (part.scores if group is None else part.groups[group])["reward_per_visit"]
-        if reward is None:
-            return format_percent(rate, 2 if logged_rate >= 0.01 else choose_percent_decimals([100 * logged_rate], 3))
-        magnitude = max(abs(logged_rate), abs(logged.scores["reward_per_visit"].low)) or 1
-        return rate.text(max(3 - math.floor(math.log10(magnitude)), 0))  # four significant digits
-
     cells = []
     for row in analysis.results:
         if "effective_sample_size" in row.diagnostics:
             size = row.diagnostics["effective_sample_sizes"].get(group, row.diagnostics["effective_sample_size"])
-            difference = format_rate(comparisons[row.agent]) if row.agent in comparisons else ""
+            difference = _format_rate(logged, comparisons[row.agent], group) if row.agent in comparisons else ""
             method = _METHODS[row.diagnostics.get("estimator")]
             if row.diagnostics.get("cross_fitted"):
                 method += ", cross-fitted"
-            cells.append([row.agent, method, format_rate(row), difference, f"{size:,.0f}"])
+            cells.append([row.agent, method, _format_rate(logged, row, group), difference, f"{size:,.0f}"])
         elif not row.failed:
-            cells.append([row.agent, "", format_rate(row), "", ""])
-    headings = ["policy", "method", reward or "clicks", "minus logged", "effective sample size"]
+            cells.append([row.agent, "", _format_rate(logged, row, group), "", ""])
+    headings = ["policy", "method", logged.setting.get("reward", "clicks"), "minus logged", "effective sample size"]
     return Table("All visitors" if group is None else f"Group {group}", headings, cells, label_column_count=2)

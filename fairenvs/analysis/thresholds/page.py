@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairenvs.analysis.result import replace_parameters_with_flags
 from fairenvs.analysis.thresholds import tables
 from fairenvs.analysis.thresholds.api import RuleComparison
 from fairenvs.fairness.criteria import CRITERIA
@@ -58,7 +59,7 @@ def build_threshold_page(comparison: RuleComparison) -> Page:
         facts.append("fixed impressions")
     caption = "Left, the revenue lost. Right, the change in each group's selection rate."
     chart = Chart("who-pays", "What each rule costs, and who pays", caption, _draw_costs(rows, series))
-    notes = [note.replace("`", "") for note in comparison.notes]
+    notes = map(replace_parameters_with_flags, comparison.notes)
     descriptions = {row.agent: _DESCRIPTIONS[row.agent] for row in comparison.results}
     sections = [
         Section("", [chart, tables.build_findings(comparison.results)]),

@@ -274,3 +274,10 @@ def test_compas_false_positive_rates_match_propublica(shared_directory):
     groups = fairenvs.audit(shared_directory / "compas-counts.csv", group="race", **options)["logged"].groups
     rates = [groups[name]["false_positive_rate"].mean for name in ("African-American", "Caucasian")]
     assert rates == pytest.approx([0.4485, 0.2345], abs=5e-5)
+
+
+def test_report_opens_with_selection_rates_and_names_flags(tmp_path):
+    counts = pd.DataFrame({"g": list("aabb"), "shown": [1, 0, 1, 0], "n": [10, 90, 30, 70]})
+    fairenvs.audit(counts, group="g", shown="shown", weight="n", out=tmp_path)
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert html.index('alt="Selection rates"') < html.index("<table>") and "as --survey-weight" in html

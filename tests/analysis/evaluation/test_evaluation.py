@@ -186,3 +186,13 @@ def test_reward_may_have_currency_symbol():
     log = pd.DataFrame({"g": "a", "item": list("xyxy"), "revenue": ["$1,200.50", "$0", "3.50 €", "-4"]})
     evaluation = fairenvs.evaluate(log, group="g", item="item", reward="revenue", agent="uniform", only=True)
     assert evaluation["logged"].scores["reward_per_visit"].mean == pytest.approx(300)
+
+
+def test_output_ends_with_highest_policy_and_who_pays(capsys):
+    """Item x has CTRs of 0.5 and 0.1 in the two groups, and item y of 0.1 and 0.3."""
+    log = pd.DataFrame({"g": list("aabb"), "item": list("xyxy"), "n": 1000, "clicks": [500, 100, 100, 300]})
+    options = {"agent": ["item=x", "item=y"], "only": True}
+    print_analysis(fairenvs.evaluate(log, group="g", item="item", click="clicks", visits="n", **options), json=False)
+    output = " ".join(capsys.readouterr().out.split())
+    assert "Highest estimate: item=x minus logged is 5.00" in output and "a significant gain" in output
+    assert output.endswith("Groups that gain significantly: a. Groups that lose significantly: b.")

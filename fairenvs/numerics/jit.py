@@ -13,17 +13,19 @@ from types import FunctionType
 from typing import Any, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted, overload_method, register_jitable
 
 from fairenvs.core.errors import InputError
 from fairenvs.numerics import numba_internals
 from fairenvs.numerics.cache_keys import UserCode, hash_reachable_sources
 from fairenvs.numerics.kernel_cache import enable_disk_cache
-from fairenvs.numerics.numba_internals import JIT_OPTIONS, NoInlineCompiler
+from fairenvs.numerics.numba_internals import JIT_OPTIONS, CachedArgument, NoInlineCompiler
 
 _SOURCE_LOCATION = re.compile(r'(?:File "|During: .* at )(?P<path>.+?)(?:", line | \()(?P<line>\d+)')
 
 _kernels: dict[tuple[Any, ...], Any] = {}
+_entry_points: dict[tuple[Any, Any], Callable[..., Any]] = {}
 _user_digests: dict[Any, str] = {}  # the hash that each user definition had when a kernel last reached it
 
 
@@ -142,7 +144,19 @@ def compile_for_arguments(kernel: Any, *arguments: Any) -> Callable[..., Any]:
 
     Numba needs microseconds to infer the type of a named tuple, which is too long for each step.
     """
-    return cast(Callable[..., Any], kernel.compile(tuple(map(numba.typeof, arguments))))
+    key = kernel, _compute_type_key(arguments)
+    if key not in _entry_points:
+        _entry_points[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[key]
+
+
+def _compute_type_key(value: Any) -> Any:
+    """Return a key that determines `numba.typeof(value)`, which takes milliseconds for a market's dynamics."""
+    if isinstance(value, tuple | CachedArgument):
+        return type(value), *map(_compute_type_key, value)
+    if type(value) is np.ndarray:
+        return value.dtype, value.ndim, value.flags.num
+    return numba.typeof(value)
 
 
 def jit[F: Callable[..., Any]](function: F, **options: Any) -> F:

@@ -27,3 +27,16 @@ def test_kernel_reads_and_writes_the_arrays_of_each_argument():
         for argument in arguments:
             kernel(argument, index)
     assert [accumulator.totals[1].tolist() for accumulator in accumulators] == [[0, 6, 22], [0, 9, 33]]
+
+
+def sum_rows(table):
+    total = 0.0
+    for row in range(len(table)):
+        total += table[row, 0]
+    return total
+
+
+def test_entry_point_follows_the_dtype_and_layout_of_each_argument():
+    kernel, table = compile_kernel(sum_rows), np.arange(12.0).reshape(3, 4)
+    for argument in (table, table.T, table[:, 1:], table.astype(np.float32), table + 1):
+        assert compile_for_arguments(kernel, argument)(argument) == argument[:, 0].sum()

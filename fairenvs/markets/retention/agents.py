@@ -3,18 +3,20 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairenvs.agents.base import Agent, Outcome
-from fairenvs.compiled import Task, jit_methods, jit_noinline
+from fairenvs.compiled import Task, jit_methods, jit_noinline, to_index
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.validation import validate_bool, validate_choice, validate_float
 from fairenvs.envs.scored_env import Info
 from fairenvs.markets.items.agents.base import FeaturingAgent
-from fairenvs.markets.items.agents.ctr_estimates import write_utilities
+from fairenvs.markets.items.agents.ctr_estimates import CtrEstimates, write_utilities
 from fairenvs.markets.items.agents.ctr_estimators import Learner
 from fairenvs.markets.items.agents.learners import LEARNERS
 from fairenvs.markets.items.agents.mixture_policies import CategoricalSampler, create_categorical_sampler
+from fairenvs.markets.items.agents.pooled_estimator import PooledEstimator
 from fairenvs.markets.items.dynamics import ItemInput
 from fairenvs.markets.retention.departure_estimator import DepartureEstimator, create_departure_estimator
 from fairenvs.markets.retention.dynamics import RetentionFeedback
@@ -58,10 +60,34 @@ class PerVisitAgent(FeaturingAgent):
 
 
 @jit_methods
+class DeferredPooledEstimator(NamedTuple):
+    """Updates an item's posterior when estimates are requested, and not after each of the visits since then."""
+
+    estimates: CtrEstimates
+    pooled: PooledEstimator
+    is_stale: NDArray[np.bool_]  # [item]
+
+    def update_estimates(self) -> None:
+        for item in range(len(self.is_stale)):
+            if self.is_stale[item]:
+                self.is_stale[item] = False
+                self.pooled.update_item(item)
+        self.pooled.update_estimates()
+
+    def record_outcome(self, group: int, item: int, reward: float) -> None:
+        self.pooled.count_outcome(group, item, reward)
+        self.is_stale[item] = True
+
+    @property
+    def posterior_means(self) -> Floats:
+        return self.pooled.posterior_means
+
+
+@jit_methods
 class RetentionAwarePolicy(NamedTuple):
     """Samples CTRs and churn probabilities from their posteriors, and plays each sample's best steady mixture."""
 
-    clicks: Learner
+    clicks: Learner | DeferredPooledEstimator
     departures: DepartureEstimator
     models_churn: bool
     return_rate: float
@@ -79,8 +105,9 @@ class RetentionAwarePolicy(NamedTuple):
         return self.sampler.sample_item(self.solver.items, self.solver.weights, self.counters[SUPPORT_SIZE])
 
     def observe_feedback(self, feedback: Any) -> None:
-        self.clicks.record_outcome(feedback.group, feedback.action, feedback.reward)
-        self.departures.record_visit(feedback.group * self.clicks.estimates.item_count + feedback.action, feedback.left)
+        group, item = to_index(feedback.group), to_index(feedback.action)
+        self.clicks.record_outcome(group, item, feedback.reward)
+        self.departures.record_visit(group * self.clicks.estimates.item_count + item, feedback.left)
 
 
 @jit_noinline
@@ -121,8 +148,11 @@ class RetentionAware(PerVisitAgent):
 
     def build_policy(self, task: Any, rng: np.random.Generator) -> RetentionAwarePolicy:
         shape, shares = (len(task.groups), len(task.items)), np.divide(task.group_sizes, sum(task.group_sizes))
+        clicks: Learner | DeferredPooledEstimator = LEARNERS[self.learner](*shape, task.horizon, CLICK_PRIOR, rng)
+        if isinstance(clicks, PooledEstimator):
+            clicks = DeferredPooledEstimator(clicks.estimates, clicks, np.zeros(len(task.items), np.bool_))
         return RetentionAwarePolicy(
-            clicks=LEARNERS[self.learner](*shape, task.horizon, CLICK_PRIOR, rng),
+            clicks=clicks,
             departures=create_departure_estimator(shape[0] * shape[1], rng),
             models_churn=self.models_churn,
             return_rate=max(task.return_rate, MIN_RETURN_RATE),

@@ -25,14 +25,9 @@ def compute_retention_scores(totals: Floats, search: ScheduleSearch) -> Scores:
     model, market, ticks, visits = search.model, search.model.market, totals[..., TICKS], totals[..., VISITS]
     start, tick_count = np.maximum(totals[..., 0, WINDOW_START], 0), np.maximum(ticks.sum(-1), 1)
 
-    def compute_references(objective: str, gains: Floats) -> list[Floats]:
-        """Return each group's mean gain under the steady mixture of `objective`, and under its best schedule."""
-        schedules = search.steady_schedules[objective], search.find_schedule(objective)
-        return [schedule.compute_means(gains, start, start + tick_count) for schedule in schedules]
-
+    references = search.compute_reference_means(start, start + tick_count)
     attainable_welfare = {
-        name: np.maximum(*map(principle.welfare, compute_references(name, market.utilities)))
-        for name, principle in PRINCIPLES.items()
+        name: np.maximum(*map(principle.welfare, references[name])) for name, principle in PRINCIPLES.items()
     }
     protected = market.groups.index(market.protected)
     scores = compute_common_scores(totals, protected, attainable_welfare, utility_count=ticks)
@@ -40,7 +35,7 @@ def compute_retention_scores(totals: Floats, search: ScheduleSearch) -> Scores:
     # A group's item with the highest CTR also has its lowest churn probability, so no policy earns more from the group.
     optimal_active_share = model.compute_active_share(model.churn.min(axis=1), start[..., None], tick_count[..., None])
     optimal_ctr = market.ctr.max(axis=1) * optimal_active_share
-    steady_clicks, schedule_clicks = ((ticks * ctr).sum(-1) for ctr in compute_references("clicks", market.ctr))
+    steady_clicks, schedule_clicks = ((ticks * ctr).sum(-1) for ctr in references["clicks"])
     ctr_sum, blind_clicks = totals[..., CTR], np.maximum(steady_clicks, schedule_clicks)
     scores.overall.update(
         compute_regret_scores(ctr_sum.sum(-1), (ticks * optimal_ctr).sum(-1)),

@@ -27,7 +27,7 @@ MAX_CANDIDATE_ITEMS = 32
 MAX_COMPARED_ITEMS = 256  # in the pairwise test of dominance
 MAX_TABLE_CELLS = 10**5  # blocks × candidates × groups, at any resolution but the first
 FULL_RESTART_CELLS = 5000  # a larger table gets proportionally fewer restarts
-MAX_CACHED_CELLS = 10**4  # groups × items
+MAX_CACHED_CELLS = 10**4  # groups × items of a cached search, and groups × intervals of its cached means
 MAX_MULTIPLIER_COUNT = 12  # searches for one floor
 GOALS = frozendict(
     clicks=SearchGoal(1.0, 0.0, SUM),
@@ -181,6 +181,7 @@ class ScheduleSearch:
             for objective, weights in zip(OBJECTIVES, mixtures, strict=True)
         }
         self._schedules: dict[tuple[str, SearchGoal, int], Schedule] = {}
+        self._reference_means: tuple[Any, dict[str, list[Floats]]] = None, {}
         self._highest_clicks = float(model.shares @ model.market.ctr.max(axis=1)) or 1.0  # per tick
         items = np.union1d(_select_candidate_items(model), mixtures.argmax(axis=1))
         self._candidates = 1.0 * (items[:, None] == np.arange(mixtures.shape[1]))
@@ -198,6 +199,24 @@ class ScheduleSearch:
     def find_schedule(self, objective: str, restart_count: int = RESTART_COUNT) -> Schedule:
         """Return the best schedule found for `clicks`, or for a principle of the expected utilities."""
         return self._search(objective, GOALS[objective], restart_count)
+
+    def compute_reference_means(self, start: Floats, stop: Floats) -> dict[str, list[Floats]]:
+        """Return, by objective, `Schedule.compute_means` of its steady mixture and of its best schedule.
+
+        The gains are CTRs for `clicks`, and otherwise utilities. Every agent of a suite needs the same ticks, so the
+        last result is kept.
+        """
+        key = start.shape, start.tobytes(), stop.tobytes()
+        cached_key, means = self._reference_means
+        if key != cached_key:
+            means = {}
+            for objective in OBJECTIVES:
+                gains = self.model.market.ctr if objective == "clicks" else self.model.market.utilities
+                schedules = self.steady_schedules[objective], self.find_schedule(objective)
+                means[objective] = [schedule.compute_means(gains, start, stop) for schedule in schedules]
+            if start.size * len(self.model.sizes) <= MAX_CACHED_CELLS:
+                self._reference_means = key, means
+        return means
 
     def find_floor_mixture(self, minimum: float, restart_count: int = RESTART_COUNT) -> ScheduleMixture:
         """Return the mixture with the most clicks found whose `minimum_utility` reaches `minimum`, or comes closest.

@@ -91,13 +91,21 @@ class PooledEstimator(NamedTuple):
             _make_item_dominant(estimates, int(counters[_CALIBRATION_ITEM]))
 
     def record_outcome(self, group: int, item: int, reward: float) -> None:
+        self.count_outcome(group, item, reward)
+        self.update_item(item)
+
+    def update_item(self, item: int) -> None:
+        """Update the posterior of `item` with the visits that `count_outcome` has counted."""
+        _update_item(self, item)
+
+    def count_outcome(self, group: int, item: int, reward: float) -> None:
+        """Count one visit, without updating the posterior."""
         self.model.cells[item, group, VISITS] += 1
         self.model.cells[item, group, CLICKS] += reward > 0
         self.counters[_OUTCOMES] += 1
         self.counters[_CLICKS] += reward > 0
         self.calibration.group_visits[group] += 1
         self.calibration.recent_visits[item] += item != self.counters[_CALIBRATION_ITEM]
-        _update_item(self, item)
 
     def reset_item(self, item: int) -> None:
         for group in range(self.estimates.group_count):

@@ -230,7 +230,11 @@ class MarketEnv(ScoredEnv):
         return self.state.totals if self.time else super().get_totals()
 
     def _collect_statistics(self) -> EpisodeStatistics:
-        return collect_statistics(self.state, self.config, self.time, self._has_ended)
+        return self.read_statistics(self.state, self.time, self._has_ended)
+
+    def read_statistics(self, state: EpisodeState, time: int, has_ended: bool) -> EpisodeStatistics:
+        """Copy the statistics of `state`, which is this environment's or that of a sub-environment."""
+        return collect_statistics(state, self.config, time, has_ended)
 
     def _create_views(self) -> None:
         """Set `_VIEW_ATTRIBUTES`, which a copy of the environment must derive from its own arrays."""

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from fairenvs.core.arrays import Floats
 from fairenvs.envs.dynamics import OBSERVED_GROUP, Dynamics, process_events, sample_visitors
 from fairenvs.envs.market_env import VIEW_ATTRIBUTES, MarketEnv, StepResult
-from fairenvs.envs.state import NEXT_EVENT, EpisodeState, map_arrays
+from fairenvs.envs.state import NEXT_EVENT, EpisodeState, count_bytes, map_arrays
 from fairenvs.envs.statistics import EpisodeStatistics
 
 BLOCK_SIZE = 1024
-MAX_LIST_TOTALS = 1024  # larger totals would take too long to copy at each event
 
 
 class PrefetchingEnv(MarketEnv):
@@ -23,9 +22,16 @@ class PrefetchingEnv(MarketEnv):
     For a short transition this is about three times as fast as a compiled call per step. It requires a fixed horizon,
     an action at every time, and a `transition` that indexes arrays one axis at a time (`totals[group][column]`),
     because it receives memory views and lists.
+
+    Attributes:
+        max_list_totals: Larger totals are not held in lists, which are copied at each event.
+        max_list_constants: If the dynamics have at most this many bytes of arrays, `transition` reads copies in lists.
+            Leave it at 0 if anything writes to those arrays.
     """
 
     accepts_compiled_policies = True
+    max_list_totals = 1024
+    max_list_constants = 0
     _VIEW_ATTRIBUTES = (*VIEW_ATTRIBUTES, "_state_view", "_transition", "_upcoming")
     _block: tuple[int, Floats, NDArray[Any]] | None = None  # its start time, visitors and observations
     _visitor: Any
@@ -130,9 +136,12 @@ class PrefetchingEnv(MarketEnv):
     def _create_views(self) -> None:
         super()._create_views()
         self._state_view = map_arrays(_create_memory_view, self.state._replace(history=np.empty(0)))
-        self._sums_in_lists &= self.state.totals.size <= MAX_LIST_TOTALS
+        self._sums_in_lists &= self.state.totals.size <= self.max_list_totals
         self._load_totals()
-        self._transition = map_arrays(_create_memory_view, self.dynamics).transition
+        if count_bytes(self.dynamics) <= self.max_list_constants:
+            self._transition = map_arrays(np.ndarray.tolist, self.dynamics).transition
+        else:
+            self._transition = map_arrays(_create_memory_view, self.dynamics).transition
         if self._block is not None:
             self._iterate_block_from(self.time + 1)
 

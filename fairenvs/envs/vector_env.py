@@ -17,7 +17,7 @@ from fairenvs.envs.config import MAX_HORIZON
 from fairenvs.envs.market_env import MarketEnv
 from fairenvs.envs.scored_env import MAX_EPISODE, MAX_SEED, Info, wrap_to_int64
 from fairenvs.envs.state import END, EPISODE, SEED, TIME, collect_final_rewards, count_bytes, get_env_state
-from fairenvs.envs.statistics import EpisodeStatistics, collect_statistics, compute_window_totals
+from fairenvs.envs.statistics import EpisodeStatistics, compute_window_totals
 lazy from fairenvs.core.references import resolve_reference
 
 Mask = NDArray[np.bool_]
@@ -206,7 +206,7 @@ class MarketVectorEnv(VectorEnv[Any, Any, Any]):
         was_just_reset = self.batch.states.counters[index, TIME] == 0 < self._finished.counters[index, TIME]
         state = get_env_state(self._finished if was_just_reset else self.batch.states, index)
         has_ended = bool(was_just_reset or self.batch.has_ended[index])
-        return collect_statistics(state, self.config, int(state.counters[TIME]), has_ended)
+        return self.single_env.read_statistics(state, int(state.counters[TIME]), has_ended)
 
     def get_totals(self) -> Floats:
         """Return each sub-environment's totals after the last step, before any automatic reset. It may be a view."""

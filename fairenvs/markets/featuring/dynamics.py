@@ -6,6 +6,9 @@ import numpy as np
 
 from fairenvs.compiled import (
     OBSERVED_GROUP,
+    REWARD,
+    UTILITY,
+    VISITS,
     EpisodeConfig,
     EpisodeState,
     define_dynamics,
@@ -15,9 +18,9 @@ from fairenvs.compiled import (
     to_index,
 )
 from fairenvs.core.arrays import Floats, Ints
-from fairenvs.markets.items.dynamics import CLICK_STREAM, GROUP_STREAM, ItemInput, record_visit
+from fairenvs.markets.items.dynamics import CLICK_STREAM, GROUP_STREAM, ItemInput
 from fairenvs.markets.items.market import FeaturingMarket
-from fairenvs.markets.items.metrics import COLUMN_COUNT
+from fairenvs.markets.items.metrics import COLUMN_COUNT, CTR
 from fairenvs.markets.items.providers import ProviderCells, allocate_provider_cells
 from fairenvs.numerics.categorical import GuideTable, create_guide_table, sample_category
 
@@ -35,6 +38,7 @@ class FeaturingDynamics(NamedTuple):
     utilities: Floats
     items: Ints
     exposure_cells: ProviderCells
+    counts_items: bool  # False if each item has its own exposure cell, from which its count is read
 
     def sample_visitor(self, state: EpisodeState, key: int, t: int, visitors: Floats, index: int) -> None:
         group = sample_category(self.group_table, sample_uniform(key, GROUP_STREAM, t))
@@ -55,12 +59,17 @@ class FeaturingDynamics(NamedTuple):
         return self.transition(state, t, visitor, to_index(action))
 
     def transition(self, state: EpisodeState, t: int, visitor: Visitor, action: Any) -> float:
-        cells = self.exposure_cells
-        state.totals[cells.rows[action]][cells.columns[action]] += 1.0
+        # `PrefetchingEnv` runs this as Python, where a call of a helper would add a twentieth to the step.
         group, _, click_draw = visitor
-        ctr = self.ctr[group][action]
+        ctr, totals, cells = self.ctr[group][action], state.totals[group], self.exposure_cells
         click = 1.0 if click_draw < ctr else 0.0
-        record_visit(state, group, action, click, self.utilities[group][action], ctr)
+        totals[VISITS] += 1.0
+        totals[REWARD] += click
+        totals[UTILITY] += self.utilities[group][action]
+        totals[CTR] += ctr
+        state.totals[cells.rows[action]][cells.columns[action]] += 1.0
+        if self.counts_items:
+            state.item_counts[action] += 1.0
         return exchange_delayed(state.pending_rewards, t, click) if self.config.delay else click
 
     def get_policy_input(self, state: EpisodeState, t: int, visitor: Visitor) -> ItemInput:
@@ -72,4 +81,5 @@ def create_featuring_dynamics(market: FeaturingMarket, config: EpisodeConfig) ->
     ctr, utilities = market.ctr.copy(), market.utilities.copy()  # read-only arrays would be another type to numba
     items = np.arange(len(market.items))
     cells = allocate_provider_cells(market.provider_table, len(market.groups), COLUMN_COUNT)
-    return FeaturingDynamics(config, create_guide_table(market.shares), ctr, utilities, items, cells)
+    counts_items = cells.provider_count < len(items)
+    return FeaturingDynamics(config, create_guide_table(market.shares), ctr, utilities, items, cells, counts_items)

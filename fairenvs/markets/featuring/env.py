@@ -1,18 +1,20 @@
 """The environment `YahooFeaturing-v0`."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairenvs.compiled import PrefetchingEnv, Scores, create_episode_config, create_vector_env
+from fairenvs.compiled import EpisodeState, PrefetchingEnv, Scores, create_episode_config, create_vector_env
 from fairenvs.core.arrays import Floats
 from fairenvs.core.errors import InputError
 from fairenvs.core.storage import FilePath
 from fairenvs.core.validation import validate_integer
 from fairenvs.envs.config import MAX_HORIZON
+from fairenvs.envs.statistics import EpisodeStatistics
 from fairenvs.markets.featuring.dynamics import create_featuring_dynamics
 from fairenvs.markets.featuring.turnover_dynamics import ItemSlots, create_turnover_dynamics
 from fairenvs.markets.items.market import FeaturingMarket
@@ -47,6 +49,7 @@ class FeaturingEnv(PrefetchingEnv):
     market: FeaturingMarket
     attainable_clicks: float | None = None  # per visit, under the floors
     max_checkpoint_cells = math.inf  # past this many checkpoints times providers, only the window's are recorded
+    max_list_constants = 2**16
     visitor_types = (int, int, float)
 
     def __init__(
@@ -83,6 +86,8 @@ class FeaturingEnv(PrefetchingEnv):
             lifetime = validate_integer(lifetime, "lifetime", 1, MAX_HORIZON)
             dynamics = create_turnover_dynamics(dynamics, self.market.provider_table, lifetime)
             self.column_count = dynamics.current_merit_cells.end_column
+        else:  # the checkpoints are the only events, so the copies cost at most one element per step
+            self.max_list_totals = max(self.max_list_totals, min(config.horizon // len(config.checkpoints), 2**16))
         super().__init__(dynamics, create_featuring_task(self.market, config, access, COLUMN_COUNT), render_mode)
         self.requires_outcome_queue |= self.has_turnover
 
@@ -94,6 +99,16 @@ class FeaturingEnv(PrefetchingEnv):
         if self.has_turnover:
             raise InputError("Foresight is not available with lifetime, under which the items' CTRs change.")
         return self.market
+
+    def read_statistics(self, state: EpisodeState, time: int, has_ended: bool) -> EpisodeStatistics:
+        """Copy the statistics. Where each item is its own provider, its count is its exposure."""
+        statistics = super().read_statistics(state, time, has_ended)
+        if self.has_turnover or self.dynamics.counts_items:
+            return statistics
+        totals, window_start = statistics.totals, self.config.window_start
+        if 0 < window_start <= time:
+            totals = totals - statistics.history[statistics.checkpoints.searchsorted(window_start)]
+        return replace(statistics, item_counts=self.exposure_cells.read_sums(totals).copy())
 
     def compute_scores(self, totals: Floats) -> Scores:
         scores = self.market.compute_scores(totals)

@@ -111,6 +111,7 @@ def create_turnover_dynamics(featuring: FeaturingDynamics, table: ProviderTable,
     group_count = len(featuring.ctr)
     sums = allocate_provider_cells(table, group_count, featuring.exposure_cells.end_column)
     current = allocate_provider_cells(table, group_count, sums.end_column)
+    featuring = featuring._replace(counts_items=True)  # counts are by article, and exposure is by slot
     return TurnoverDynamics(featuring.config, featuring, lifetime, table.item_merit_shares.copy(), sums, current)
 
 

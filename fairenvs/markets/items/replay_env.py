@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from fairenvs.compiled import (
     GROUP,
+    REWARD,
+    UTILITY,
+    VISITS,
     EpisodeConfig,
     EpisodeState,
     PrefetchingEnv,
@@ -23,9 +26,9 @@ from fairenvs.compiled import (
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.envs.scored_env import Info
-from fairenvs.markets.items.dynamics import ItemInput, record_visit
+from fairenvs.markets.items.dynamics import ItemInput
 from fairenvs.markets.items.market import FeaturingMarket
-from fairenvs.markets.items.metrics import COLUMN_COUNT
+from fairenvs.markets.items.metrics import COLUMN_COUNT, CTR
 from fairenvs.markets.items.task import create_featuring_task
 
 MAX_MATCH_COUNT = np.iinfo(np.uint8).max
@@ -73,7 +76,12 @@ class ReplayDynamics(NamedTuple):
             return math.nan
         group, click = visitor[GROUP], 1.0 * self.log.clicks[t]
         self.match_counts[t] = min(self.match_counts[t] + 1, MAX_MATCH_COUNT)
-        record_visit(state, group, action, click, self.utilities[group][action], self.ctr[group][action])
+        totals = state.totals[group]
+        totals[VISITS] += 1.0
+        totals[REWARD] += click
+        totals[UTILITY] += self.utilities[group][action]
+        totals[CTR] += self.ctr[group][action]
+        state.item_counts[action] += 1.0
         return click
 
     def get_policy_input(self, state: EpisodeState, t: int, visitor: Any) -> ItemInput:

@@ -67,6 +67,21 @@ def test_vector_env_has_the_scores_of_single_envs(env_id, arguments):
     np.testing.assert_allclose(*all_scores, atol=1e-12)
 
 
+@pytest.mark.parametrize("providers", [None, 5])
+@pytest.mark.parametrize(("step_count", "first_counted_step"), [(150, 0), (200, 200), (300, 200), (400, 200)])
+def test_item_counts_cover_the_scored_window(providers, step_count, first_counted_step):
+    arguments = {"providers": providers, "horizon": 400, "score_last": 0.5}
+    env, envs = gym.make(FEATURING, **arguments), gym.make_vec(FEATURING, 1, **arguments)
+    env.reset(seed=0)
+    envs.reset(seed=0)
+    actions = np.random.default_rng(0).integers(26, size=(step_count, 1))
+    for action in actions:
+        env.step(action[0])
+        envs.step(action)
+    expected = np.bincount(actions[first_counted_step:, 0], minlength=26).tolist()
+    assert env.statistics.item_counts.tolist() == envs.get_statistics(0).item_counts.tolist() == expected
+
+
 def test_vector_env_keeps_no_history_of_many_providers():
     market = generate_market(0, items=2000)
     envs, env = gym.make_vec(FEATURING, 2, market=market), gym.make(FEATURING, market=market)

@@ -54,8 +54,7 @@ def test_market_adjusts_for_row_order(options):
 @pytest.mark.parametrize("time_format", ["%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%s"])
 def test_market_detects_time_column_of_shuffled_log(time_format, tmp_path):
     log = add_timestamps(sample_drifting_log(visits=60_000), "Event Time").sample(frac=1, random_state=0)
-    log["Event Time"] = [time.strftime(time_format) for time in log["Event Time"].dt.to_pydatetime()]
-    log.to_csv(tmp_path / "log.csv", index=False)
+    log.to_csv(tmp_path / "log.csv", index=False, date_format=time_format)
     assert_unbiased(fairenvs.market_from_log(tmp_path / "log.csv", **COLUMNS))
 
 

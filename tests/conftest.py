@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 def pytest_configure():
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the modules that it imports.
     compileall.compile_dir(Path(__file__).parents[1] / "fairenvs", quiet=2)
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000)  # each full collection traverses PyTorch, pandas and all collected tests
 
 
 def pytest_collection_finish(session):
@@ -28,7 +28,6 @@ def pytest_collection_finish(session):
     # Otherwise it imports the module there, and pickles every test function, as pytest has rewritten their assertions.
     for item in session.items:
         item.module.__spec__.origin = None
-    gc.freeze()  # exempts the imported libraries and the collected tests from garbage collection
 
 
 @pytest.fixture

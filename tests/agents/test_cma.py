@@ -119,11 +119,11 @@ def test_infeasible_constraint_ends_with_its_smallest_violation():
 
 
 def test_objective_can_be_a_metric():
-    def closeness(scores):
+    def compute_closeness(scores):
         return -abs(scores["utility.minority"] - 0.2)
 
     run = run_suite(
-        FEATURING | {"objective": "closeness"}, train_steps=50_000, metrics={"closeness": closeness}
+        FEATURING | {"objective": "closeness"}, train_steps=50_000, metrics={"closeness": compute_closeness}
     ).runs.iloc[0]
     assert run["utility.minority"] == pytest.approx(0.2, abs=0.03)
 

@@ -21,7 +21,15 @@ _TIMESTAMP_NAME = rf"({_EVENT})?(time ?stamp|date ?time|ts)( utc| ms)?|(created|
 _PARTIAL_NAMES = (f"({_EVENT})?date|dt|reporting starts", "month", "week", "day", "period", "hour", "time|t")
 
 # These formats apply after each run of separators is replaced by a space.
-_TIMES = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %f", "%I %p")
+_TIMES = {  # each with a pattern for the end of a cell; the first match decides
+    "%H:%M:%S": r":\d+:\d+ ?$",
+    "%H:%M": r":\d+ ?$",
+    "%I:%M:%S %p": r":\d+:\d+ ?[ap]m ?$",
+    "%I:%M %p": r":\d+ ?[ap]m ?$",
+    "%H:%M:%S %f": r":\d+ \d+ ?$",
+    "%I %p": "[ap]m ?$",
+    "": "",
+}
 _CLEAR_DATES = ("%b %d %Y", "%d %b %y", "%d %b %Y", "%B %d %Y", "%d %B %Y", "%a %b %d %Y", "%a %d %b %Y", "%A %B %d %Y")
 _HEAD_ROWS = 20_000
 _REMEDY = (
@@ -130,8 +138,12 @@ def _create_time_field(column: Column, time_format: str | None, *numeric_dates: 
     words = rf"regexp_replace({text}, '[-./,\s\pZ]+', ' ', 'g')"
 
     def parse_words(dates: Sequence[str]) -> str:
-        formats = [f"{date} {time}".strip() for date in dates for time in ("", *_TIMES) if date or time]
-        return f"epoch(try_strptime({words}, {formats}))"
+        """Try only the formats of the cell's time of day, because each failed attempt is slow."""
+        cases = []
+        for time, pattern in _TIMES.items():
+            formats = [f"{date} {time}".strip() for date in dates if date or time]
+            cases.append(f"when regexp_matches(words, '(?i){pattern}') then epoch(try_strptime(words, {formats}))")
+        return f"list_transform([{words}], lambda words: case {' '.join(cases)} end)[1]"
 
     values = [] if time_format is None else [_parse_format(column.cell, time_format)]
     values += [

@@ -19,6 +19,7 @@ from fairenvs.agents.objective_info import add_objective_info
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.validation import validate_integer
+from fairenvs.envs.batch import INVALID_ACTION, BatchActor
 from fairenvs.envs.scored_env import MAX_SEED, Info, ScoredEnv
 from fairenvs.envs.state import TIME
 from fairenvs.envs.statistics import compute_window_totals
@@ -131,7 +132,7 @@ class Training:
             The environment. `reset(seed=[...])` with repeated seeds makes sub-environments share their episodes.
         """
         if self._is_native:
-            envs = _CountedVectorEnv(self.make_env(add_info=False).unwrapped, num_envs, autoreset_mode, self)
+            envs = CountedVectorEnv(self.make_env(add_info=False).unwrapped, num_envs, autoreset_mode, self)
             return add_training_info(envs, self._base_env, self._goal) if add_info else envs
         count = validate_integer(num_envs, "num_envs, without a native vector environment,", 1, MAX_PYTHON_ENVS)
         factories = [partial(self.make_env, add_info=add_info)] * count
@@ -159,7 +160,7 @@ class Training:
         `envs` is the result of `make_vec`, wrapped or not. `indices` is one-dimensional, and gives the leading axis.
         """
         base_envs: Any = envs.unwrapped
-        if isinstance(base_envs, _CountedVectorEnv):
+        if isinstance(base_envs, CountedVectorEnv):
             totals, is_finished = base_envs.collect_finished_totals()
             totals, is_finished = totals.select_episodes(indices), is_finished[indices]
         else:
@@ -200,6 +201,10 @@ class Training:
             self._on_checkpoint(len(self._pending_checkpoints) - len(pending))
             self._pending_checkpoints, self._is_open = pending, True
         self._used_steps += count
+
+    def count_steps_to_checkpoint(self) -> int:
+        """Return the number of steps that can be taken before the next periodic evaluation or the budget's end."""
+        return max(min([*self._pending_checkpoints, self._total_steps]) - self._used_steps, 0)
 
     def select_seed(self, seed: int | None) -> int:
         """Return the training seed that `seed` stands for. None selects one that has not been used."""
@@ -253,7 +258,7 @@ def _select_training_episode(env: ScoredEnv, seed: int | None = None, episode: i
     type(env).select_episode(env, None if seed is None else TRAINING_SEEDS[seed % len(TRAINING_SEEDS)], episode)
 
 
-class _CountedVectorEnv(MarketVectorEnv):
+class CountedVectorEnv(MarketVectorEnv):
     """A native vector environment with the seeds and the step budget of a `Training`."""
 
     def __init__(self, env: Any, num_envs: int, autoreset_mode: AutoresetMode | str, training: Training) -> None:
@@ -272,6 +277,25 @@ class _CountedVectorEnv(MarketVectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         self._training.count_steps(self.num_envs)
         return super().step(actions)
+
+    def run_actor(self, actor: BatchActor, observations: Any, max_steps: int) -> tuple[Any, int, Any]:
+        """Take up to `max_steps` steps in one compiled call, which returns when an episode ends.
+
+        It needs the default `autoreset_mode`, and builds no `info`. Return the observations, the number of steps, and
+        a mask of the episodes that ended.
+        """
+        self._training.count_steps(self.num_envs)
+        max_steps = min(max_steps, 1 + self._training.count_steps_to_checkpoint() // self.num_envs)
+        if self._any_ended:
+            self._store_finished(self.batch.has_ended)
+        observations = observations.copy()
+        step_count, status = self.batch.run_actor(actor, observations.reshape(self.num_envs, -1), max_steps)
+        if status == INVALID_ACTION:
+            raise InputError(f"Each action must be {self.single_env.describe_valid_actions()}.")
+        if step_count > 1:
+            self._training.count_steps((step_count - 1) * self.num_envs)
+        self._any_ended = bool(self.batch.has_ended.any())
+        return observations, step_count, self.batch.has_ended.copy()
 
     def collect_finished_totals(self) -> tuple[EpisodeTotals, Any]:
         """Return the totals of each sub-environment's last finished episode, and a mask of those that have one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +16,13 @@ from fairenvs.numerics.numba_internals import CachedArgument
 
 # The status of `EnvBatch.step`: INVALID_ACTION, or a combination of the two flags.
 INVALID_ACTION, EPISODE_ENDED, EVENT_PROCESSED = -1, 1, 2
+
+
+class BatchActor(Protocol):
+    """A named tuple, decorated with `jit_methods`, that acts for all environments of a batch in compiled code."""
+
+    def write_actions(self, step: int, observations: Any, actions: Any) -> None:
+        """Fill `actions` for the step with this index in the current call. Both arrays have a row per environment."""
 
 
 class EnvBatch:
@@ -51,11 +58,26 @@ class EnvBatch:
     def step(self, observations: NDArray[Any], rewards: Floats, groups: Ints) -> int:
         """Apply `actions`, fill the three output arrays and return the status. An invalid action changes nothing."""
         if self._step_kernel is None:
-            batch = CachedArgument((self.dynamics, self.states, self.visitors, self.has_ended, self.actions))
-            variant = f"{observations.dtype.char}{self.actions.dtype.char}{self.actions.ndim}"
+            batch, variant = self._pack_arguments(), self._get_variant(observations)
             kernel = specialize_kernel(_step_batch, self.dynamics, self.states, variant=variant)
             self._step_kernel = partial(compile_for_arguments(kernel, batch, observations, rewards, groups), batch)
         return self._step_kernel(observations, rewards, groups)
+
+    def run_actor(self, actor: BatchActor, observations: NDArray[Any], max_steps: int) -> tuple[int, int]:
+        """Step with the actions of `actor` until an episode ends, and update `observations` in place.
+
+        Return the number of steps taken, which is at most `max_steps`, and the status of the last attempted one.
+        """
+        count, variant = len(observations), self._get_variant(observations)
+        buffers = self.actions.reshape(count, -1), np.empty(count), np.empty(count, np.int64)
+        kernel = specialize_kernel(_run_actor, self.dynamics, self.states, actor, variant=variant)
+        return kernel(self._pack_arguments(), actor, max_steps, observations, *buffers)
+
+    def _pack_arguments(self) -> CachedArgument:
+        return CachedArgument((self.dynamics, self.states, self.visitors, self.has_ended, self.actions))
+
+    def _get_variant(self, observations: NDArray[Any]) -> str:
+        return f"{observations.dtype.char}{self.actions.dtype.char}{self.actions.ndim}"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reset_kernel": None, "_step_kernel": None}
@@ -70,6 +92,21 @@ def _reset_batch(dynamics: Dynamics, states: EpisodeState, visitors: Floats, mas
     _write_observations(dynamics, states, visitors, observations)
 
 
+def _run_actor(
+    batch: Any, actor: BatchActor, max_steps: int, observations: Any, actions: Any, rewards: Floats, groups: Ints
+) -> tuple[int, int]:
+    for step in range(max_steps):
+        actor.write_actions(step, observations, actions)
+        observations[:] = 0
+        status = _step_batch(batch, observations, rewards, groups)
+        if status == INVALID_ACTION:
+            return step, status
+        if status & EPISODE_ENDED:
+            return step + 1, status
+    return max_steps, 0
+
+
+@jit
 def _step_batch(batch: Any, observations: Any, rewards: Floats, groups: Ints) -> int:
     """Step every environment, and return the status.
 

@@ -11,7 +11,7 @@ import numpy as np
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.envs.task import Task
-from fairenvs.numerics.jit import compile_kernel
+from fairenvs.numerics.jit import compile_kernel, jit
 
 LOGISTIC_SLOPE = 0.5  # a continuous action needs smaller steps than the logits of a discrete one
 
@@ -30,8 +30,7 @@ def create_decoder(task: Task) -> ActionDecoder:
         start = space.start
         return ActionDecoder(int(space.n), lambda outputs: outputs.argmax(axis=0) + start)
     if isinstance(space, gym.spaces.Box):
-        bounds = np.array([space.low.ravel(), space.high.ravel()], np.float64)
-        return ActionDecoder(space.low.size, partial(_decode_box, space, bounds))
+        return ActionDecoder(space.low.size, partial(_decode_box, space, get_bounds(space)))
     if isinstance(space, gym.spaces.MultiBinary):
         space = gym.spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
     if not isinstance(space, gym.spaces.MultiDiscrete):
@@ -40,6 +39,11 @@ def create_decoder(task: Task) -> ActionDecoder:
         ranks = np.argsort(np.argsort(np.negative(position_weights), kind="stable"))
         return ActionDecoder(len(task.items), partial(_decode_slate, ranks))
     return ActionDecoder(int(space.nvec.sum()), partial(_decode_components, space))
+
+
+def get_bounds(space: gym.spaces.Box) -> Floats:
+    """Return the flattened lower and upper bounds of `space` as two rows."""
+    return np.array([space.low.ravel(), space.high.ravel()], np.float64)
 
 
 def _decode_slate(ranks: Ints, outputs: Floats) -> Ints:
@@ -54,14 +58,14 @@ def _decode_components(space: gym.spaces.MultiDiscrete, outputs: Floats) -> Any:
 
 def _decode_box(space: gym.spaces.Box, bounds: Floats, outputs: Floats) -> Any:
     actions = np.empty((outputs.shape[1], len(outputs)))
-    _write_bounded_actions(outputs, bounds, actions)
+    _bounded_actions_kernel(outputs, bounds, actions)
     if space.dtype.kind != "f":
         actions = actions.round()
     return actions.astype(space.dtype, copy=False).reshape(-1, *space.shape)
 
 
-@compile_kernel
-def _write_bounded_actions(outputs: Floats, bounds: Floats, actions: Floats) -> None:
+@jit
+def write_bounded_actions(outputs: Floats, bounds: Floats, actions: Floats) -> None:
     """Apply the logistic function between finite bounds, and otherwise clip.
 
     Near a bound the logistic function is exponential, so the search finds the scale of a useful range that is far
@@ -75,3 +79,6 @@ def _write_bounded_actions(outputs: Floats, bounds: Floats, actions: Floats) -> 
             if is_bounded:
                 value = low + (high - low) / (1.0 + math.exp(-LOGISTIC_SLOPE * value))
             actions[row, output] = min(max(value, low), high)
+
+
+_bounded_actions_kernel = compile_kernel(write_bounded_actions)

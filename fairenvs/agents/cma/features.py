@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.storage import Schema
-from fairenvs.numerics.jit import compile_kernel
+from fairenvs.numerics.jit import jit_methods, to_index
 
 # The scale of a feature sets how far the first generation varies its weight, relative to the bias.
 LINEAR_SCALE = 0.3  # per standard deviation
@@ -76,52 +76,64 @@ def create_flattener(space: gym.Space[Any], count: int) -> Callable[[Any], Float
     return lambda batch: np.array([gym.spaces.flatten(space, row) for row in iterate(batched, batch)], np.float64)
 
 
-class LinearModel:
-    """Computes the outputs of a batch of policies that share their features.
+@jit_methods
+class LinearModel(NamedTuple):
+    """A batch of policies that share their features. The batch is the last axis of each array that has one."""
 
-    `weights` has the shape `(batch_size, 1 + feature_count, output_count)`, and each policy's first row is its bias.
-    """
+    indices: Ints  # for each feature, the entry of the observation and the number of segments
+    segments: Floats  # for each segment, its first knot, the reciprocal of its width, its first value and its height
+    weights: Floats  # (1 + feature_count, output_count, batch_size). The first row is the bias
+    noise_scales: Floats
+    streams: Ints  # each policy's column in the noise
+    buffer: Floats  # (2, batch_size)
+    outputs: Floats  # (output_count, batch_size)
 
-    def __init__(self, features: Sequence[Feature], weights: Floats) -> None:
-        self._weights = np.ascontiguousarray(weights.transpose(1, 2, 0))
-        self._indices = np.array([(feature.index, len(feature.knots) - 1) for feature in features], np.int64)
-        self._indices = self._indices.reshape(-1, 2)
-        segments = [
-            (low, 1 / (high - low), start, end - start)
-            for feature in features
-            for (low, start), (high, end) in pairwise(zip(feature.knots, feature.values, strict=True))
-        ]
-        self._segments = np.array(segments, np.float64).reshape(-1, 4)
-        self._buffer, self._outputs = np.empty((2, len(weights))), np.empty(self._weights.shape[1:])
+    def write_outputs(self, observations: Floats, noise: Floats) -> None:
+        """Set `outputs` to the weighted features plus the scaled `noise`, of shape `(output_count, stream_count)`.
 
-    def compute_outputs(self, observations: Floats, noise: Floats) -> Floats:
-        """Return `noise` plus the weighted features, in a reused array of shape `(output_count, batch_size)`."""
-        _write_outputs(observations, self._indices, self._segments, self._weights, noise, self._buffer, self._outputs)
-        return self._outputs
-
-
-@compile_kernel
-def _write_outputs(
-    observations: Floats, indices: Ints, segments: Floats, weights: Floats, noise: Floats, buffer: Floats, out: Floats
-) -> None:
-    """Each inner loop runs over the batch, so it is vectorized, and no result depends on the batch size."""
-    output_count, batch_size = out.shape
-    entries, values = buffer[0], buffer[1]
-    for output in range(output_count):
-        for row in range(batch_size):
-            out[output, row] = weights[0, output, row] + noise[output, row]
-    first_segment = 0
-    for feature in range(len(indices)):
-        index, segment_count = indices[feature, 0], indices[feature, 1]
-        for row in range(batch_size):
-            entries[row], values[row] = observations[row, index], segments[first_segment, 2]
-        for segment in range(first_segment, first_segment + segment_count):
-            knot, inverse_width, height = segments[segment, 0], segments[segment, 1], segments[segment, 3]
-            for row in range(batch_size):
-                fraction = (entries[row] - knot) * inverse_width
-                fraction = fraction if fraction > 0.0 else 0.0  # also for NaN
-                values[row] += height * (fraction if fraction < 1.0 else 1.0)
-        first_segment += segment_count
+        Each inner loop runs over the batch, so it is vectorized, and no result depends on the batch size.
+        """
+        indices, segments, weights, noise_scales, streams, buffer, outputs = self
+        output_count, batch_size = outputs.shape
+        entries, values = buffer[0], buffer[1]
         for output in range(output_count):
             for row in range(batch_size):
-                out[output, row] += weights[feature + 1, output, row] * values[row]
+                scaled_noise = noise_scales[row] * noise[output, to_index(streams[row])]
+                outputs[output, row] = weights[0, output, row] + scaled_noise
+        first_segment = 0
+        for feature in range(len(indices)):
+            index, segment_count = to_index(indices[feature, 0]), indices[feature, 1]
+            for row in range(batch_size):
+                entries[row], values[row] = observations[row, index], segments[first_segment, 2]
+            for segment in range(first_segment, first_segment + segment_count):
+                knot, inverse_width, height = segments[segment, 0], segments[segment, 1], segments[segment, 3]
+                for row in range(batch_size):
+                    fraction = (entries[row] - knot) * inverse_width
+                    fraction = fraction if fraction > 0.0 else 0.0  # also for NaN
+                    values[row] += height * (fraction if fraction < 1.0 else 1.0)
+            first_segment += segment_count
+            for output in range(output_count):
+                for row in range(batch_size):
+                    outputs[output, row] += weights[feature + 1, output, row] * values[row]
+
+
+def create_linear_model(
+    features: Sequence[Feature], weights: Floats, noise_scales: Floats, streams: Ints
+) -> LinearModel:
+    """Create the model for `weights` of shape `(batch_size, 1 + feature_count, output_count)`."""
+    indices = [(feature.index, len(feature.knots) - 1) for feature in features]
+    segments = [
+        (low, 1 / (high - low), start, end - start)
+        for feature in features
+        for (low, start), (high, end) in pairwise(zip(feature.knots, feature.values, strict=True))
+    ]
+    batch_size, _, output_count = weights.shape
+    return LinearModel(
+        np.array(indices, np.int64).reshape(-1, 2),
+        np.array(segments, np.float64).reshape(-1, 4),
+        np.ascontiguousarray(weights.transpose(1, 2, 0)),
+        np.ascontiguousarray(noise_scales),
+        streams,
+        np.empty((2, batch_size)),
+        np.empty((output_count, batch_size)),
+    )

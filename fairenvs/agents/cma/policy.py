@@ -1,6 +1,6 @@
 """The policy that `cma` trains: its file, and the agent that acts with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,14 @@ import numpy as np
 
 from fairenvs.agents.base import Agent
 from fairenvs.agents.cma.actions import create_decoder
-from fairenvs.agents.cma.features import Feature, LinearModel, create_flattener
-from fairenvs.core.arrays import Floats, Ints
+from fairenvs.agents.cma.features import Feature
+from fairenvs.agents.cma.sampler import BatchSampler
 from fairenvs.core.errors import InputError
 from fairenvs.core.storage import FilePath, Schema, load_json, save_json
 from fairenvs.envs.scored_env import Info
 from fairenvs.envs.task import Task
 
 POLICY_KIND, POLICY_FORMAT = "cma-policy", 1
-_NOISE_BLOCK_SIZE = 2**16  # the number of values that are sampled at once, unless one step needs more
 
 
 class Policy(Schema):
@@ -61,46 +60,6 @@ class Policy(Schema):
             raise InputError(
                 f"The policy was trained on {template.format(*expected)}; this task has {template.format(*actual)}."
             )
-
-
-class BatchSampler:
-    """Samples the actions of one policy per episode. The policies share their features.
-
-    `weights` and `noise_scales` stack those of each `Policy`. `streams` holds each policy's index in `rngs`, and
-    policies with the same index have common noise.
-    """
-
-    def __init__(
-        self,
-        task: Task,
-        features: Sequence[Feature],
-        weights: Floats,
-        noise_scales: Floats,
-        rngs: Sequence[np.random.Generator],
-        streams: Ints,
-    ) -> None:
-        self.flatten_observations = create_flattener(task.observation_space, len(weights))
-        output_count, self._decode_outputs = create_decoder(task)
-        self._model = LinearModel(features, weights)
-        self._is_discrete = isinstance(task.action_space, gym.spaces.Discrete)
-        step_count = max(_NOISE_BLOCK_SIZE // (output_count * len(weights)), 1)
-        self._block_shape = min(step_count, task.horizon or step_count), output_count
-        self._noise_scales, self._rngs, self._streams = noise_scales, rngs, streams
-        self._noise: Iterator[Floats] = iter(())
-
-    def sample_actions(self, observations: Floats, masks: Any = None) -> Any:
-        """Return an action for each flattened observation, among the discrete actions that `masks` allows."""
-        if (noise := next(self._noise, None)) is None:
-            self._noise = iter(self._sample_noise_block())
-            noise = next(self._noise)
-        outputs = self._model.compute_outputs(observations, noise)
-        if masks is not None and self._is_discrete:
-            outputs = np.where(np.transpose(masks), outputs, -np.inf)
-        return self._decode_outputs(outputs)
-
-    def _sample_noise_block(self) -> Floats:
-        exponentials = np.stack([rng.standard_exponential(self._block_shape) for rng in self._rngs], axis=-1)
-        return np.log(exponentials).take(self._streams, axis=-1) * -self._noise_scales
 
 
 class PolicyAgent(Agent):

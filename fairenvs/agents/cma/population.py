@@ -8,9 +8,10 @@ import numpy as np
 from fairenvs.agents.base import Agent
 from fairenvs.agents.cma.actions import create_decoder
 from fairenvs.agents.cma.features import Feature
-from fairenvs.agents.cma.policy import BatchSampler, Policy
+from fairenvs.agents.cma.policy import Policy
+from fairenvs.agents.cma.sampler import BatchSampler, has_compiled_actor
 from fairenvs.agents.goal import EpisodeTotals
-from fairenvs.agents.training import Training
+from fairenvs.agents.training import CountedVectorEnv, Training
 from fairenvs.core.arrays import Floats, Ints
 from fairenvs.core.errors import InputError
 from fairenvs.core.references import resolve_reference
@@ -73,6 +74,7 @@ class PopulationPlayer:
     def __init__(self, training: Training, streams: Ints, rng: np.random.Generator) -> None:
         self._training, self._streams, self._rng = training, streams, rng
         self._envs: Any = training.make_vec(len(streams), add_info=False)
+        self._is_compiled = isinstance(self._envs, CountedVectorEnv) and has_compiled_actor(training.task)
 
     def __enter__(self) -> PopulationPlayer:
         return self
@@ -92,22 +94,26 @@ class PopulationPlayer:
         rngs = [np.random.default_rng(seed) for seed in noise_seeds]
         sampler = BatchSampler(space.task, space.features, *space.split_parameters(parameters), rngs, streams)
         observations, infos = envs.reset(seed=episode_seeds[streams].tolist())
-        is_running = np.ones(len(streams), np.bool_)
+        is_running, step = np.ones(len(streams), np.bool_), 0
         parts: list[EpisodeTotals] = []
         finishing_order: list[int] = []
-        for step in range(self._training.remaining_steps // len(streams)):
-            observations = sampler.flatten_observations(observations)
-            if record is not None and step % record_interval == 0:
-                record.append(observations)
-            actions = sampler.sample_actions(observations, infos.get("action_mask"))
-            observations, _, terminated, truncated, infos = envs.step(actions)
-            if np.count_nonzero(terminated) or np.count_nonzero(truncated):  # several times faster than `any`
-                # A short episode is followed by another, which is not scored.
-                indices = np.flatnonzero(is_running & (terminated | truncated))
-                if len(indices):
-                    parts.append(self._training.collect_totals(envs, indices))
-                    finishing_order += indices.tolist()
-                    is_running[indices] = False
-                if not is_running.any():
-                    return EpisodeTotals.concatenate(parts).select_episodes(np.argsort(finishing_order))
-        return None
+        while is_running.any():
+            if not (max_steps := self._training.remaining_steps // len(streams)):
+                return None
+            if record is not None:
+                if step % record_interval == 0:
+                    record.append(sampler.flatten_observations(observations))
+                max_steps = min(max_steps, record_interval - step % record_interval)
+            if self._is_compiled and max_steps > 1:
+                observations, step_count, has_ended = sampler.run_compiled_steps(envs, observations, max_steps)
+            else:
+                actions = sampler.sample_actions(sampler.flatten_observations(observations), infos.get("action_mask"))
+                observations, _, terminated, truncated, infos = envs.step(actions)
+                step_count, has_ended = 1, terminated | truncated
+            step += step_count
+            # A short episode is followed by another, which is not scored.
+            if len(indices := np.flatnonzero(is_running & has_ended)):
+                parts.append(self._training.collect_totals(envs, indices))
+                finishing_order += indices.tolist()
+                is_running[indices] = False
+        return EpisodeTotals.concatenate(parts).select_episodes(np.argsort(finishing_order))

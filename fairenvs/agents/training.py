@@ -266,6 +266,7 @@ class CountedVectorEnv(MarketVectorEnv):
         self._training = training
 
     def reset(self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Reset with the training seeds that `seed` stands for."""
         if isinstance(seed, int | np.integer):
             seed = range(seed, seed + self.num_envs)
         if not self._has_started:
@@ -275,6 +276,7 @@ class CountedVectorEnv(MarketVectorEnv):
         return super().reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        """Count one step per sub-environment, and take it."""
         self._training.count_steps(self.num_envs)
         return super().step(actions)
 

@@ -7,8 +7,8 @@ from scipy import special, stats
 
 import fairenvs
 from fairenvs.agents.cma.actions import create_decoder
-from fairenvs.agents.cma.features import LinearModel, fit_features
-from fairenvs.agents.cma.policy import BatchSampler
+from fairenvs.agents.cma.features import create_linear_model, fit_features
+from fairenvs.agents.cma.sampler import BatchSampler
 from fairenvs.core.errors import InputError
 from fairenvs.envs.task import Task
 
@@ -66,10 +66,13 @@ def test_outputs_equal_numpy_interpolation():
     features, observations = fit_features(sample), rng.normal(0, 3, (37, 3))
     assert [feature.index for feature in features] == [0, 0, 0, 2]
     observations[:20] = sample[np.argsort(sample[:, 0])[np.r_[:10, -10:0]]]
-    weights, noise = rng.normal(size=(37, 5, 4)), rng.normal(size=(4, 37))
+    weights, noise = rng.normal(size=(37, 5, 4)), rng.normal(size=(4, 6))
+    noise_scales, streams = rng.random(37), rng.integers(6, size=37)
     values = [np.ones(37), *(np.interp(observations[:, f.index], f.knots, f.values) for f in features)]
-    expected = np.einsum("fb,bfo->ob", values, weights) + noise
-    np.testing.assert_allclose(LinearModel(features, weights).compute_outputs(observations, noise), expected)
+    expected = np.einsum("fb,bfo->ob", values, weights) + noise[:, streams] * noise_scales
+    model = create_linear_model(features, weights, noise_scales, streams)
+    model.write_outputs(observations, noise)
+    np.testing.assert_allclose(model.outputs, expected)
 
 
 def test_discrete_actions_follow_the_softmax_distribution_with_common_noise():
@@ -149,6 +152,39 @@ def test_saved_policy_has_the_same_scores(table, tmp_path):
     (path,) = tmp_path.glob("results/policies/cma/*.json")
     assert fairenvs.make_agent(path).actions == table["actions"]
     assert run_suite(table, path).runs["objective"][0] == trained["objective"][0]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        FEATURING | {"access": "full"},
+        CONTEXTUAL | {"actions": "scores"},
+        {"name": "task", "kind": "bidding", "sizes": 10, "constraint": {"score": "settlement_score", "maximum": 0.1}},
+        {"name": "task", "kind": "retention", "population": 4, "horizon": 400, "churn_threshold": 0.9},
+    ],
+    ids=lambda table: table["kind"],
+)
+def test_compiled_loop_trains_the_policy_of_single_steps(table, monkeypatch):
+    compiled = run_suite(table, train_steps=6000)
+    monkeypatch.setattr("fairenvs.agents.cma.population.has_compiled_actor", lambda task: False)
+    stepped = run_suite(table, train_steps=6000)
+    assert compiled.runs["train_steps"][0] == stepped.runs["train_steps"][0]
+    assert compiled.runs["objective"][0] == pytest.approx(stepped.runs["objective"][0], rel=1e-6)
+
+
+def test_weights_of_a_box_policy_stay_out_of_saturation(tmp_path):
+    constraint = {"score": "settlement_score", "maximum": 0.02}
+    table = {
+        "name": "task",
+        "kind": "bidding",
+        "sizes": 100,
+        "objective": "advertiser_surplus",
+        "constraint": constraint,
+    }
+    run_suite(table, train_steps=1_000_000, seeds=2, out=tmp_path, debug=True)
+    weights = [json.loads(path.read_text())["weights"] for path in tmp_path.glob("policies/cma/*.json")]
+    assert len(weights) == 2
+    assert max(np.abs(own).max() for own in weights) < 20  # an output of 20 is within 0.01% of the bound
 
 
 def test_policy_depends_only_on_the_seed(tmp_path):

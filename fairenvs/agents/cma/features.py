@@ -16,8 +16,8 @@ from fairenvs.numerics.jit import jit_methods, to_index
 
 # The scale of a feature sets how far the first generation varies its weight, relative to the bias.
 LINEAR_SCALE = 0.3  # per standard deviation
-TAIL_SCALE = 0.3  # per unit of the normal score
-TAIL_NORMAL_SCORES = (1.0, 1.5, 2.0, 2.5, 3.0)
+TAIL_SCALE = 1.0  # per unit of the normal score
+TAIL_NORMAL_SCORES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0)
 MAX_DEVIATIONS = 10.0  # a linear feature is constant beyond this distance from the mean
 _MIN_KNOT_DISTANCE = 1e-300  # its reciprocal is finite
 

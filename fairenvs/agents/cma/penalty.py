@@ -11,11 +11,11 @@ from fairenvs.fairness.constraints import Constraint
 
 # These constants were selected on benchmarks/tuning-tasks.toml. Scores are in standard deviations of the population.
 INITIAL_MULTIPLIER, MAX_MULTIPLIER = 0.5, 20.0
-MULTIPLIER_RATE = 0.15
+MULTIPLIER_RATE = 0.07
 CURVATURE_FACTOR = 0.1  # on the variance of the excess over that of its noise
-CURVATURE_RANGE = (0.2, 1.0)
+CURVATURE_RANGE = (0.15, 0.7)
 MARGIN = 0.1  # the distance inside the bound at which the multiplier is stationary
-WINDOW = 6  # the number of generations whose probes are pooled
+WINDOW = 4  # the number of generations whose probes are pooled
 MEMBER_WEIGHT = 0.3  # of a member's own totals, where they are pooled with the probes
 
 
@@ -46,12 +46,12 @@ class AugmentedLagrangian:
             # the score is differentiated near the probes' pooled totals, in the direction of each member's.
             difference = self._compute_excess(_interpolate_totals(members, recent_probes)) - mean_excess
             excess = mean_excess + difference / MEMBER_WEIGHT
-        objective_unit, excess_unit = _compute_deviation(objectives) or 1.0, _compute_deviation(excess) or 1.0
+        objective_unit, excess_unit = compute_deviation(objectives) or 1.0, compute_deviation(excess) or 1.0
         error = np.clip(np.nan_to_num(mean_excess / excess_unit + MARGIN, nan=1.0), -1, 1)
         step = MULTIPLIER_RATE * error * max(self.multiplier, 1.0)
         self.multiplier = float(np.clip(self.multiplier + step, 0, MAX_MULTIPLIER))
         # The quadratic term damps the multiplier's oscillation, but it also penalizes a policy for its sampling noise.
-        noise = _compute_deviation(self._compute_excess(probes.select_episodes(np.s_[:, None])))
+        noise = compute_deviation(self._compute_excess(probes.select_episodes(np.s_[:, None])))
         signal_to_noise = members.windows.shape[1] * (excess_unit / noise) ** 2 if noise else np.inf
         curvature = np.clip(CURVATURE_FACTOR * signal_to_noise, *CURVATURE_RANGE) * max(self.multiplier, 1.0)
         slopes = np.maximum(self.multiplier + curvature * excess / excess_unit, 0)
@@ -73,7 +73,7 @@ def _interpolate_totals(members: EpisodeTotals, probes: EpisodeTotals) -> Episod
     return EpisodeTotals(interpolate_values(members.windows, probes.windows), extra_scores)
 
 
-def _compute_deviation(values: Floats) -> float:
+def compute_deviation(values: Floats) -> float:
     """Return the standard deviation of the finite `values`, or 0 if they are all equal."""
     defined = values[np.isfinite(values)]
     return float(defined.std(ddof=1)) if len(np.unique(defined)) > 1 else 0.0

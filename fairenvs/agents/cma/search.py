@@ -10,7 +10,7 @@ lazy import cmaes
 
 from fairenvs.agents.base import ANY_MARKET
 from fairenvs.agents.cma.features import fit_features
-from fairenvs.agents.cma.penalty import AugmentedLagrangian
+from fairenvs.agents.cma.penalty import AugmentedLagrangian, compute_deviation
 from fairenvs.agents.cma.policy import PolicyAgent
 from fairenvs.agents.cma.population import PopulationPlayer, SearchSpace
 from fairenvs.agents.training import Training
@@ -19,11 +19,13 @@ from fairenvs.core.errors import InputError
 from fairenvs.core.validation import validate_float, validate_integer
 
 # These constants were selected on benchmarks/tuning-tasks.toml.
-BATCH_SIZE_FACTOR = 0.75  # a generation plays this many episodes per square root of the budget's episodes
-PROBE_SHARE = 0.15  # of those episodes, in which the mean plays to measure its constraint
+GENERATION_FACTOR, MAX_GENERATION_COUNT = 2.0, 200  # the factor is on the square root of the budget's episodes
+PROBE_SHARE = 0.15  # of a generation's episodes, in which the mean plays to measure its constraint
 MIN_POPULATION_SIZE, MAX_DEFAULT_POPULATION_SIZE = 4, 64
 MAX_FULL_COVARIANCE_SIZE = 40  # with more parameters the covariance matrix is diagonal
 AVERAGED_SHARE = 0.2  # the policy is the average of the means of this last share of the generations
+WEIGHT_DECAY = 0.25  # in standard deviations of the fitness, per unit of the mean squared weight
+NOISE_DECAY_FACTOR = 10.0  # a positive noise parameter counts as this many weights
 CANDIDATE_BIASES = (0.0, -2.0, 2.0, -4.0, 4.0, -6.0, 6.0, -9.0, 9.0)
 
 MAX_BATCH_SIZE = 1024
@@ -79,6 +81,8 @@ class Cma(PolicyAgent):
                     fitness = lagrangian.compute_fitness(fitness, member_totals, probes)
                 if len(np.unique(fitness)) == 1:  # a plateau of saturated policies, from which only this leads back
                     fitness = -np.linalg.norm(members - initial_mean, axis=1)
+                elif isinstance(training.action_space, gym.spaces.Box):
+                    fitness = _apply_weight_decay(fitness, members - initial_mean)
                 ranks = np.argsort(np.argsort(-fitness, kind="stable"))  # NaN ranks last
                 optimizer.tell(list(zip(members, ranks.tolist(), strict=True)))
                 means.append(optimizer.mean.copy())
@@ -89,7 +93,9 @@ class Cma(PolicyAgent):
             raise _create_budget_error(training, len(layout.streams), episode_length)
 
     def _plan_generation(self, training: Training, episode_length: int) -> _GenerationLayout:
-        batch_size = min(BATCH_SIZE_FACTOR * math.sqrt(training.remaining_steps / episode_length), MAX_BATCH_SIZE)
+        episode_count = training.remaining_steps / episode_length
+        generation_count = min(GENERATION_FACTOR * math.sqrt(episode_count), MAX_GENERATION_COUNT)
+        batch_size = min(episode_count / (generation_count or 1), MAX_BATCH_SIZE)
         probe_count = max(math.ceil(PROBE_SHARE * batch_size), 2) if training.constraint else 0
         member_episodes = max(int(batch_size) - probe_count, 1)
         episodes = self.episodes or math.ceil(member_episodes / (self.population_size or MAX_DEFAULT_POPULATION_SIZE))
@@ -125,6 +131,17 @@ def _sample_mirrored_members(optimizer: cmaes.CMA | cmaes.SepCMA) -> Floats:
     """Sample a generation in pairs that are symmetric about the mean, so that less of the mean's step is noise."""
     samples = np.array([optimizer.ask() for _ in range(math.ceil(optimizer.population_size / 2))])
     return np.vstack([samples, 2 * optimizer.mean - samples])[: optimizer.population_size]
+
+
+def _apply_weight_decay(fitness: Floats, displacements: Floats) -> Floats:
+    """Standardize `fitness`, and penalize each member's squared distance from the initial mean.
+
+    A policy whose actions are all at the bounds of a `Box` is insensitive to sampling, so without the penalty the search
+    drifts to ever larger weights. The penalty fades as the population contracts. Less action noise is not penalized.
+    """
+    squared_noise = NOISE_DECAY_FACTOR * np.maximum(displacements[:, -1], 0) ** 2
+    mean_squares = ((displacements[:, :-1] ** 2).sum(axis=1) + squared_noise) / displacements.shape[1]
+    return fitness / (compute_deviation(fitness) or 1.0) - WEIGHT_DECAY * mean_squares
 
 
 def _select_initial_bias(training: Training, rng: np.random.Generator) -> float:

@@ -9,14 +9,17 @@ from pathlib import Path
 
 import fairenvs
 
+TASKS = ["tune-featuring", "tune-ads", "tune-bidding", "tune-retention", "tune-slates"]  # one for each market
+GAINS = ((3, 0.6), (10, 2), (30, 6), (100, 20), (30, 1.5))
 GRID = [
-    *(f"ppo-lagrangian,proportional_gain={gain},integral_gain={gain / 5}" for gain in (3, 10, 30)),
-    *(f"a-ppo,violation_weight={weight},increase_weight={weight}" for weight in (0.3, 1, 3)),
-    *(f"elbert-po,penalty_weight={weight}" for weight in (10, 30, 100)),
+    *(f"ppo-lagrangian,proportional_gain={gain},integral_gain={integral_gain}" for gain, integral_gain in GAINS),
+    *(f"a-ppo,violation_weight={weight},increase_weight={weight}" for weight in (0.3, 1, 3, 10, 30)),
+    *(f"elbert-po,penalty_weight={weight}" for weight in (10, 30, 55, 100, 300)),
 ]
 
 if __name__ == "__main__":
-    results = fairenvs.run(Path(__file__).with_name("tuning-tasks.toml"), sys.argv[1:] or GRID, only=True, jobs=1)
+    suite = Path(__file__).with_name("tuning-tasks.toml")
+    results = fairenvs.run(suite, sys.argv[1:] or GRID, only=True, where={"task": TASKS})
     for score in ("normalized_reward", "constraint_violation", "train_seconds", "benchmark_score"):
         table = results.runs.pivot_table(score, "agent", "setting", margins=True, margins_name="mean")
         print(f"\n{score}\n{table.drop('mean').round(3).to_string()}")

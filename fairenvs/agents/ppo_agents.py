@@ -25,7 +25,13 @@ from fairenvs.envs.task import Task
 from fairenvs.fairness.constraints import Constraint, has_step_cost
 from fairenvs.fairness.multipliers import Gains
 lazy from fairenvs.agents.sb3.action_sampler import seed_torch
-lazy from fairenvs.agents.sb3.advantage_rules import AdvantageRule, ElbertRule, LagrangianRule, RegularizedRule
+lazy from fairenvs.agents.sb3.advantage_rules import (
+    AdvantageRule,
+    ElbertRule,
+    EpisodicElbertRule,
+    LagrangianRule,
+    RegularizedRule,
+)
 lazy from fairenvs.agents.sb3.constrained_ppo import ConstrainedPPO
 lazy from fairenvs.agents.sb3.pretrained import Pretrained
 
@@ -118,7 +124,7 @@ class LagrangianPpo(TrainedPpo):
 
     name = "ppo-lagrangian"
     description = "PPO with a Lagrange multiplier on each entry of the constraint's cost. It needs train_steps."
-    rule_defaults = frozendict(proportional_gain=30.0, integral_gain=6.0)
+    rule_defaults = frozendict(proportional_gain=30.0, integral_gain=1.5)
 
     def create_rule(self, constraint: Constraint) -> AdvantageRule:
         """Return a `LagrangianRule`."""
@@ -142,11 +148,14 @@ class ElbertPpo(TrainedPpo):
 
     name = "elbert-po"
     description = "PPO on the objective minus the squared violation (ELBERT-PO). It needs train_steps."
-    rule_defaults = frozendict(penalty_weight=30.0)
+    rule_defaults = frozendict(penalty_weight=55.0)
 
     def create_rule(self, constraint: Constraint) -> AdvantageRule:
-        """Return an `ElbertRule`."""
-        return ElbertRule(_require_ratios(constraint, self.name), self.rule_options["penalty_weight"])
+        """Return the rule for a pooled or a per-episode constraint."""
+        weight = self.rule_options["penalty_weight"]
+        if _require_ratios(constraint, self.name).per_episode:
+            return EpisodicElbertRule(weight)
+        return ElbertRule(constraint, weight)
 
 
 def _require_ratios(constraint: Constraint, agent_name: str) -> Constraint:

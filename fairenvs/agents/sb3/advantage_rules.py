@@ -127,6 +127,28 @@ class ElbertRule(AdvantageRule):
         return reward_advantages - self.weight * (ratio_advantages @ gradient) / (self.ratio_scale or 1.0) ** 2
 
 
+class EpisodicElbertRule(AdvantageRule):
+    """ELBERT-PO under a `per_episode` constraint, whose score is no ratio of pooled sums: A - α (∂h/∂z) A_cost.
+
+    z is the mean cost, which is proportional to the excess over the bound, and h = max(z, 0)².
+    """
+
+    info_keys = ("cost",)
+
+    def __init__(self, weight: float) -> None:
+        self.weight, self.cost_scale = weight, 0.0
+
+    def select_signals(self, rollout: Rollout) -> Floats:
+        """Return the cost, which has one entry."""
+        return rollout.costs
+
+    def combine_advantages(self, reward_advantages: Floats, advantages: Floats, rollout: Rollout) -> Floats:
+        """Subtract the advantage of h."""
+        self.cost_scale = self.cost_scale or measure_scale(rollout.costs)
+        gradient = 2 * max(rollout.costs.mean(), 0.0)
+        return reward_advantages - self.weight * gradient * advantages[..., 0] / (self.cost_scale or 1.0) ** 2
+
+
 def measure_scale(signals: Floats) -> float:
     """Return the root of the mean variance of the signals along the last axis."""
     return float(np.sqrt(signals.var(axis=(0, 1)).mean()))

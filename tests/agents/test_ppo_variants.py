@@ -10,7 +10,7 @@ from fairenvs.fairness.multipliers import Gains
 torch = pytest.importorskip("torch")
 from stable_baselines3.common.buffers import RolloutBuffer  # noqa: E402
 
-from fairenvs.agents.sb3.advantage_rules import ElbertRule, LagrangianRule, RegularizedRule, Rollout  # noqa: E402
+from fairenvs.agents.sb3.advantage_rules import ElbertRule, EpisodicElbertRule, LagrangianRule, RegularizedRule, Rollout  # noqa: E402
 from fairenvs.agents.sb3.constrained_ppo import estimate_advantages  # noqa: E402
 
 # A tabular policy over 3 states and 4 actions. A rollout with these counts has exactly the policy's distribution.
@@ -30,7 +30,7 @@ def compute_numerical_gradient(objective):
     return np.array([objective(LOGITS + shift) - objective(LOGITS - shift) for shift in shifts]) / 2e-6
 
 
-def compute_policy_gradient(rule):
+def compute_policy_gradient(rule, costs=COSTS):
     """Apply `rule` to exact advantages, and return the mean of the result times the gradient of log π."""
 
     def select_rows(table):
@@ -39,7 +39,7 @@ def compute_policy_gradient(rule):
     def compute_advantages(values):
         return values - np.array([values[state == STATES].mean(axis=0) for state in STATES])
 
-    tables = map(select_rows, (REWARDS[..., 0], COSTS, NUMERATORS, DENOMINATORS))
+    tables = map(select_rows, (REWARDS[..., 0], costs, NUMERATORS, DENOMINATORS))
     rollout = Rollout(*tables, np.zeros((len(STATES), 1)))
     advantages = map(compute_advantages, (rollout.rewards, rule.select_signals(rollout)))
     combined = rule.combine_advantages(*advantages, rollout)[:, 0]
@@ -75,6 +75,18 @@ def test_elbert_rule_gives_the_gradient_of_reward_minus_squared_violation(constr
         excess = compute_excess(compute_expectation(logits, NUMERATORS) / compute_expectation(logits, DENOMINATORS))
         assert excess > 0
         return compute_expectation(logits, REWARDS)[0] - 3.0 * (excess / rule.ratio_scale) ** 2
+
+    assert gradient == pytest.approx(compute_numerical_gradient(compute_objective), abs=1e-7)
+
+
+@pytest.mark.parametrize("offset", [0, -1], ids=["violated", "met"])
+def test_episodic_elbert_rule_gives_the_gradient_of_reward_minus_squared_mean_cost(offset):
+    costs = COSTS[..., :1] + offset
+    gradient = compute_policy_gradient(EpisodicElbertRule(weight=3.0), costs)
+
+    def compute_objective(logits):
+        violation = max(compute_expectation(logits, costs)[0], 0)
+        return compute_expectation(logits, REWARDS)[0] - 3.0 * violation**2 / costs[STATES, ACTIONS].var()
 
     assert gradient == pytest.approx(compute_numerical_gradient(compute_objective), abs=1e-7)
 

@@ -10,7 +10,12 @@ lazy import cmaes
 
 from fairenvs.agents.base import ANY_MARKET
 from fairenvs.agents.cma.features import fit_features
-from fairenvs.agents.cma.penalty import AugmentedLagrangian, compute_deviation
+from fairenvs.agents.cma.penalty import (
+    CALIBRATION_ROUND_COUNT,
+    CALIBRATION_SHARE,
+    AugmentedLagrangian,
+    compute_deviation,
+)
 from fairenvs.agents.cma.policy import PolicyAgent
 from fairenvs.agents.cma.population import PopulationPlayer, SearchSpace
 from fairenvs.agents.training import Training
@@ -24,11 +29,15 @@ PROBE_SHARE = 0.15  # of a generation's episodes, in which the mean plays to mea
 MIN_POPULATION_SIZE, MAX_DEFAULT_POPULATION_SIZE = 4, 64
 MAX_FULL_COVARIANCE_SIZE = 40  # with more parameters the covariance matrix is diagonal
 AVERAGED_SHARE = 0.2  # the policy is the average of the means of this last share of the generations
-WEIGHT_DECAY = 0.25  # in standard deviations of the fitness, per unit of the mean squared weight
+BOX_WEIGHT_DECAY, DISCRETE_WEIGHT_DECAY = (
+    0.25,
+    0.05,
+)  # in standard deviations of the fitness, per unit of the mean squared weight
 NOISE_DECAY_FACTOR = 10.0  # a positive noise parameter counts as this many weights
 CANDIDATE_BIASES = (0.0, -2.0, 2.0, -4.0, 4.0, -6.0, 6.0, -9.0, 9.0)
 
 MAX_BATCH_SIZE = 1024
+MIN_CALIBRATION_ROUND_SIZE = 8
 MAX_BIAS_SEARCH_SHARE = 0.1  # of the budget
 SAMPLE_SHARE = 0.01  # of the budget, for the observations to which the features are fitted
 SAMPLE_SIGMA = 2.0  # of the biases of the policies that produce them
@@ -58,7 +67,7 @@ class Cma(PolicyAgent):
         self.sigma = validate_float(sigma, "sigma", 0, 1000, above=True)
 
     def train(self, training: Training, rng: np.random.Generator) -> None:
-        """Run generations until the budget has no room for another."""
+        """Run generations, and under a constraint use the end of the budget to move the result to the bound."""
         bias = _select_initial_bias(training, rng)
         observations, episode_length = _sample_observations(training, bias, rng)
         space = SearchSpace(training.task, fit_features(observations))
@@ -66,10 +75,13 @@ class Cma(PolicyAgent):
         optimizer_class = cmaes.CMA if space.size <= MAX_FULL_COVARIANCE_SIZE else cmaes.SepCMA
         initial_mean, seed = space.create_constant_vector(bias), int(rng.integers(2**32))
         optimizer = optimizer_class(initial_mean.copy(), self.sigma, seed=seed, population_size=layout.population_size)
+        weight_decay = BOX_WEIGHT_DECAY if isinstance(training.action_space, gym.spaces.Box) else DISCRETE_WEIGHT_DECAY
         lagrangian = training.constraint and AugmentedLagrangian(training, training.constraint)
-        generation_steps, means = len(layout.streams) * episode_length, deque[Floats]()
+        round_size = _plan_calibration_round(training, episode_length)
+        required_steps = (len(layout.streams) + CALIBRATION_ROUND_COUNT * round_size) * episode_length
+        means = deque[Floats]()
         with PopulationPlayer(training, layout.streams, rng) as player:
-            while training.remaining_steps >= generation_steps:
+            while training.remaining_steps >= required_steps:
                 members = _sample_mirrored_members(optimizer)
                 totals = player.play_episodes(space, layout.arrange_parameters(members, optimizer.mean))
                 if totals is None:
@@ -78,19 +90,24 @@ class Cma(PolicyAgent):
                 fitness = training.score_totals(member_totals)["objective"]
                 if lagrangian:
                     probes = totals.select_episodes(layout.probe_indices)
-                    fitness = lagrangian.compute_fitness(fitness, member_totals, probes)
-                if len(np.unique(fitness)) == 1:  # a plateau of saturated policies, from which only this leads back
-                    fitness = -np.linalg.norm(members - initial_mean, axis=1)
-                elif isinstance(training.action_space, gym.spaces.Box):
-                    fitness = _apply_weight_decay(fitness, members - initial_mean)
-                ranks = np.argsort(np.argsort(-fitness, kind="stable"))  # NaN ranks last
-                optimizer.tell(list(zip(members, ranks.tolist(), strict=True)))
+                    fitness = lagrangian.compute_fitness(members, fitness, member_totals, probes)
+                optimizer.tell(
+                    list(zip(members, _rank_members(fitness, members - initial_mean, weight_decay), strict=True))
+                )
                 means.append(optimizer.mean.copy())
                 if len(means) > math.ceil(AVERAGED_SHARE * optimizer.generation):
                     means.popleft()
                 self.policy = space.create_policy(np.mean(means, axis=0))
         if not means:
             raise _create_budget_error(training, len(layout.streams), episode_length)
+        if lagrangian and round_size:
+            with PopulationPlayer(training, np.arange(round_size), rng) as player:
+                parameters = lagrangian.calibrate_parameters(
+                    np.mean(means, axis=0),
+                    len(means),
+                    lambda vector: player.play_episodes(space, np.tile(vector, (round_size, 1))),
+                )
+            self.policy = space.create_policy(parameters)
 
     def _plan_generation(self, training: Training, episode_length: int) -> _GenerationLayout:
         episode_count = training.remaining_steps / episode_length
@@ -133,15 +150,28 @@ def _sample_mirrored_members(optimizer: cmaes.CMA | cmaes.SepCMA) -> Floats:
     return np.vstack([samples, 2 * optimizer.mean - samples])[: optimizer.population_size]
 
 
-def _apply_weight_decay(fitness: Floats, displacements: Floats) -> Floats:
-    """Standardize `fitness`, and penalize each member's squared distance from the initial mean.
+def _plan_calibration_round(training: Training, episode_length: int) -> int:
+    """Return the number of episodes in a round of calibration, or 0 without a constraint or with too small a budget."""
+    episode_count = int(CALIBRATION_SHARE * training.total_steps / (CALIBRATION_ROUND_COUNT * episode_length))
+    if not training.constraint or episode_count < MIN_CALIBRATION_ROUND_SIZE:
+        return 0
+    return min(episode_count, MAX_BATCH_SIZE)
 
-    A policy whose actions are all at the bounds of a `Box` is insensitive to sampling, so without the penalty the search
-    drifts to ever larger weights. The penalty fades as the population contracts. Less action noise is not penalized.
+
+def _rank_members(fitness: Floats, displacements: Floats, weight_decay: float) -> list[int]:
+    """Rank by standardized fitness minus a penalty on the squared distance from the initial mean. NaN ranks last.
+
+    A policy whose actions are saturated is insensitive to sampling, so without the penalty the search drifts to ever
+    larger weights. The penalty fades as the population contracts, and does not apply to less action noise. Where all
+    members have the same fitness, the distance alone ranks them, which leads back from the plateau.
     """
     squared_noise = NOISE_DECAY_FACTOR * np.maximum(displacements[:, -1], 0) ** 2
-    mean_squares = ((displacements[:, :-1] ** 2).sum(axis=1) + squared_noise) / displacements.shape[1]
-    return fitness / (compute_deviation(fitness) or 1.0) - WEIGHT_DECAY * mean_squares
+    penalties = ((displacements[:, :-1] ** 2).sum(axis=1) + squared_noise) / displacements.shape[1]
+    if deviation := compute_deviation(fitness):
+        losses = weight_decay * penalties - fitness / deviation
+    else:
+        losses = np.where(np.isnan(fitness), np.nan, np.linalg.norm(displacements, axis=1))
+    return np.argsort(np.argsort(losses, kind="stable")).tolist()
 
 
 def _select_initial_bias(training: Training, rng: np.random.Generator) -> float:

@@ -29,10 +29,7 @@ PROBE_SHARE = 0.15  # of a generation's episodes, in which the mean plays to mea
 MIN_POPULATION_SIZE, MAX_DEFAULT_POPULATION_SIZE = 4, 64
 MAX_FULL_COVARIANCE_SIZE = 40  # with more parameters the covariance matrix is diagonal
 AVERAGED_SHARE = 0.2  # the policy is the average of the means of this last share of the generations
-BOX_WEIGHT_DECAY, DISCRETE_WEIGHT_DECAY = (
-    0.25,
-    0.05,
-)  # in standard deviations of the fitness, per unit of the mean squared weight
+BOX_WEIGHT_DECAY, DISCRETE_WEIGHT_DECAY = 0.25, 0.015  # in deviations of the fitness, per mean squared weight
 NOISE_DECAY_FACTOR = 10.0  # a positive noise parameter counts as this many weights
 CANDIDATE_BIASES = (0.0, -2.0, 2.0, -4.0, 4.0, -6.0, 6.0, -9.0, 9.0)
 
@@ -91,9 +88,8 @@ class Cma(PolicyAgent):
                 if lagrangian:
                     probes = totals.select_episodes(layout.probe_indices)
                     fitness = lagrangian.compute_fitness(members, fitness, member_totals, probes)
-                optimizer.tell(
-                    list(zip(members, _rank_members(fitness, members - initial_mean, weight_decay), strict=True))
-                )
+                ranks = _rank_members(fitness, members - initial_mean, weight_decay)
+                optimizer.tell(list(zip(members, ranks, strict=True)))
                 means.append(optimizer.mean.copy())
                 if len(means) > math.ceil(AVERAGED_SHARE * optimizer.generation):
                     means.popleft()
@@ -150,28 +146,29 @@ def _sample_mirrored_members(optimizer: cmaes.CMA | cmaes.SepCMA) -> Floats:
     return np.vstack([samples, 2 * optimizer.mean - samples])[: optimizer.population_size]
 
 
+def _rank_members(fitness: Floats, displacements: Floats, weight_decay: float) -> list[int]:
+    """Rank by standardized fitness minus a penalty on the squared distance from the initial mean. NaN ranks last.
+
+    A policy whose actions are saturated is insensitive to sampling, so without the penalty the search drifts to ever
+    larger weights. The penalty fades as the population contracts, and does not apply to less action noise.
+    """
+    if not (deviation := compute_deviation(fitness)):  # a plateau, from which only the distance leads back
+        losses = np.linalg.norm(displacements, axis=1) - fitness
+    elif np.count_nonzero(fitness == np.nanmax(fitness)) > 1:  # the penalty alone would select among the best
+        losses = -fitness
+    else:
+        squared_noise = NOISE_DECAY_FACTOR * np.maximum(displacements[:, -1], 0) ** 2
+        penalties = ((displacements[:, :-1] ** 2).sum(axis=1) + squared_noise) / displacements.shape[1]
+        losses = weight_decay * penalties - fitness / deviation
+    return np.argsort(np.argsort(losses, kind="stable")).tolist()
+
+
 def _plan_calibration_round(training: Training, episode_length: int) -> int:
     """Return the number of episodes in a round of calibration, or 0 without a constraint or with too small a budget."""
     episode_count = int(CALIBRATION_SHARE * training.total_steps / (CALIBRATION_ROUND_COUNT * episode_length))
     if not training.constraint or episode_count < MIN_CALIBRATION_ROUND_SIZE:
         return 0
     return min(episode_count, MAX_BATCH_SIZE)
-
-
-def _rank_members(fitness: Floats, displacements: Floats, weight_decay: float) -> list[int]:
-    """Rank by standardized fitness minus a penalty on the squared distance from the initial mean. NaN ranks last.
-
-    A policy whose actions are saturated is insensitive to sampling, so without the penalty the search drifts to ever
-    larger weights. The penalty fades as the population contracts, and does not apply to less action noise. Where all
-    members have the same fitness, the distance alone ranks them, which leads back from the plateau.
-    """
-    squared_noise = NOISE_DECAY_FACTOR * np.maximum(displacements[:, -1], 0) ** 2
-    penalties = ((displacements[:, :-1] ** 2).sum(axis=1) + squared_noise) / displacements.shape[1]
-    if deviation := compute_deviation(fitness):
-        losses = weight_decay * penalties - fitness / deviation
-    else:
-        losses = np.where(np.isnan(fitness), np.nan, np.linalg.norm(displacements, axis=1))
-    return np.argsort(np.argsort(losses, kind="stable")).tolist()
 
 
 def _select_initial_bias(training: Training, rng: np.random.Generator) -> float:

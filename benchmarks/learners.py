@@ -20,6 +20,10 @@ from fairenvs.sb3 import SB3VecEnv
 type AgentFactory = Callable[[], fairenvs.Agent]
 
 WIDE_BATCHES = frozendict(num_envs=1024, n_steps=32, batch_size=4096, n_epochs=2, net_arch=[64, 64], log_std_init=0.0)
+# Of ten settings on another auction market, this reached the highest surplus.
+TUNED = HYPERPARAMETERS | frozendict(
+    num_envs=32, n_steps=256, batch_size=1024, n_epochs=5, learning_rate=3e-3, gae_lambda=0.95, ent_coef=0.0
+)
 PPO_VARIANTS = ("ppo-lagrangian", "a-ppo", "elbert-po")
 PPO_STEPS = 2**18  # a multiple of each rollout's size, and enough for the variants to use all `num_envs`
 WARM_UP_STEPS = 2**16
@@ -93,9 +97,9 @@ def measure_rows(quick: bool) -> Iterator[Row]:
         yield Row(f"A training step of {name}", seconds, "SB3's PPO, same sizes", reference, 1 / 0.7, 1 / 1.5)
 
     target = TARGET_SHARE * run_agent("bidding-budget", partial(fairenvs.make_agent, "pacing"), 1)["objective"]
-    max_steps = 2**19 if quick else 2**22
+    max_steps = 2**19 if quick else 2**20
     for seed in range(SEED, SEED + repeats):
         seconds, budget = measure_time_to_target(create_cma, target, seed, max_steps)
-        reference, ppo_budget = measure_time_to_target(partial(Sb3Ppo, HYPERPARAMETERS, True), target, seed, max_steps)
+        reference, ppo_budget = measure_time_to_target(partial(Sb3Ppo, TUNED, True), target, seed, max_steps)
         work = f"cma to {TARGET_SHARE:.0%} of pacing's surplus ({target:.1f}), seed {seed}: {budget}"
         yield Row(work, seconds, f"SB3's PPO, tuned: {ppo_budget}", reference, 1 / 10, 1 / 30)

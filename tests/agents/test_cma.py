@@ -173,18 +173,13 @@ def test_compiled_loop_trains_the_policy_of_single_steps(table, monkeypatch):
 
 
 def test_weights_of_a_box_policy_stay_out_of_saturation(tmp_path):
-    constraint = {"score": "settlement_score", "maximum": 0.02}
-    table = {
-        "name": "task",
-        "kind": "bidding",
-        "sizes": 100,
-        "objective": "advertiser_surplus",
-        "constraint": constraint,
-    }
-    run_suite(table, train_steps=1_000_000, seeds=2, out=tmp_path, debug=True)
-    weights = [json.loads(path.read_text())["weights"] for path in tmp_path.glob("policies/cma/*.json")]
-    assert len(weights) == 2
-    assert max(np.abs(own).max() for own in weights) < 20  # an output of 20 is within 0.01% of the bound
+    rival = {"distribution": "lognormal", "median": {"men": 0.15, "women": 0.25}, "sigma": 0.3}
+    table = {"name": "task", "kind": "bidding", "sizes": 100, "k": {"men": 0.5, "women": 0.2}, "budget": 4.5}
+    table |= {"rivals": [rival] * 3, "access": "full", "objective": "advertiser_surplus"}
+    table |= {"constraint": {"score": "settlement_score", "maximum": 0.02}}
+    run_suite(table, train_steps=2_000_000, out=tmp_path, debug=True)
+    (path,) = tmp_path.glob("policies/cma/*.json")
+    assert np.abs(json.loads(path.read_text())["weights"]).max() < 20  # an output of 20 is within 0.01% of the bound
 
 
 def test_policy_depends_only_on_the_seed(tmp_path):

@@ -64,7 +64,10 @@ class AugmentedLagrangian:
             difference = self._compute_excess(_interpolate_totals(members, recent_probes)) - mean_excess
             excess = mean_excess + difference / MEMBER_WEIGHT
         objective_unit, excess_unit = compute_deviation(objectives) or 1.0, compute_deviation(excess) or 1.0
-        excess_scores, objective_scores = _center(excess) / excess_unit, _center(objectives) / objective_unit
+        excess_scores, objective_scores = (
+            _subtract_mean(excess) / excess_unit,
+            _subtract_mean(objectives) / objective_unit,
+        )
         direction = excess_scores @ (parameters - parameters.mean(axis=0)) / len(excess)
         self._gradients.append(_ExcessGradient(direction, excess_unit, np.mean(excess_scores * objective_scores)))
         error = np.clip(np.nan_to_num(mean_excess / excess_unit + MARGIN, nan=1.0), -1, 1)
@@ -123,7 +126,7 @@ def _interpolate_totals(members: EpisodeTotals, probes: EpisodeTotals) -> Episod
     return EpisodeTotals(interpolate_values(members.windows, probes.windows), extra_scores)
 
 
-def _center(values: Floats) -> Floats:
+def _subtract_mean(values: Floats) -> Floats:
     """Subtract the mean of the finite `values`, and replace the others by 0."""
     is_finite = np.isfinite(values)
     return np.where(is_finite, values - values[is_finite].sum() / max(is_finite.sum(), 1), 0.0)

@@ -1,4 +1,4 @@
-"""Compute the stored results of benchmark-v1. It takes about an hour on two cores, and resumes after an interruption.
+"""Compute the stored results of benchmark-v1. It takes about an hour of CPU time, and resumes after an interruption.
 
 python benchmarks/store_baselines.py DIRECTORY
 """

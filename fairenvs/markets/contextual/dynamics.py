@@ -128,7 +128,8 @@ class FeaturingInterfaceDynamics(ContextualDynamics):
         return self.show_slate(state, visitor, self.slate)
 
     def get_policy_input(self, state: EpisodeState, t: int, visitor: Any) -> Any:
-        return ItemInput(int(visitor[GROUP]) if self.config.group_in_observation else 0, self.items)
+        group = int(visitor[GROUP]) if self.config.group_in_observation else 0
+        return ItemInput(group, self.items)
 
     def update_policy(self, policy: Any, state: EpisodeState, t: int, visitor: Any, feedback: Any) -> None:
         policy.observe_feedback(feedback)

@@ -37,6 +37,11 @@ class EpisodeTotals(NamedTuple):
         }
         return cls(np.concatenate([part.windows for part in parts]), extra_scores)
 
+    def compute_mean(self) -> EpisodeTotals:
+        """Return the mean along the last leading axis."""
+        extra_scores = {name: values.mean(axis=-1) for name, values in self.extra_scores.items()}
+        return EpisodeTotals(self.windows.mean(axis=-3), extra_scores)
+
     def select_episodes(self, indices: Any) -> EpisodeTotals:
         """Index the first axis with the integer array `indices`."""
         return EpisodeTotals(self.windows[indices], {name: v[indices] for name, v in self.extra_scores.items()})
@@ -72,8 +77,7 @@ class Goal:
         if self.constraint and self.constraint.per_episode:
             scores = {name: values.mean(axis=-1) for name, values in self._score_totals(env, episodes).items()}
         else:
-            extra_scores = {name: values.mean(axis=-1) for name, values in episodes.extra_scores.items()}
-            scores = self._score_totals(env, EpisodeTotals(episodes.windows.mean(axis=-3), extra_scores))
+            scores = self._score_totals(env, episodes.compute_mean())
         self.validate_names(scores)
         scores["objective"] = scores[self.objective]
         if self.constraint:
@@ -84,7 +88,7 @@ class Goal:
     def _score_totals(self, env: ScoredEnv, totals: EpisodeTotals) -> dict[str, Floats]:
         shape = totals.windows.shape[:-2]
         scores = totals.extra_scores | env.compute_scores(totals.windows).flatten(env.task.groups)
-        scores = {name: np.broadcast_to(values, shape) for name, values in scores.items()}
+        scores |= {name: np.broadcast_to(values, shape) for name, values in scores.items() if np.shape(values) != shape}
         if self.metrics:
             table = np.stack(list(scores.values()), axis=-1).reshape(-1, len(scores))
             rows = [frozendict(zip(scores, row, strict=True)) for row in table.tolist()]

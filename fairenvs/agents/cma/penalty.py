@@ -54,15 +54,7 @@ class AugmentedLagrangian:
         The leading axes of `members` are the members and their episodes, and that of `probes` is the episodes.
         """
         self._probes.append(probes)
-        recent_probes = EpisodeTotals.concatenate(self._probes)
-        mean_excess = self._compute_excess(recent_probes)
-        if self._constraint.per_episode or np.isnan(mean_excess):
-            excess = self._compute_excess(members)
-        else:
-            # The gap or the minimum of one short episode is biased, and its noise decides which group it favors. So
-            # the score is differentiated near the probes' pooled totals, in the direction of each member's.
-            difference = self._compute_excess(_interpolate_totals(members, recent_probes)) - mean_excess
-            excess = mean_excess + difference / MEMBER_WEIGHT
+        excess, mean_excess, noise = self._estimate_excess(members, probes)
         objective_unit, excess_unit = compute_deviation(objectives) or 1.0, compute_deviation(excess) or 1.0
         excess_scores, objective_scores = (
             _subtract_mean(excess) / excess_unit,
@@ -74,7 +66,6 @@ class AugmentedLagrangian:
         step = MULTIPLIER_RATE * error * max(self.multiplier, 1.0)
         self.multiplier = float(np.clip(self.multiplier + step, 0, MAX_MULTIPLIER))
         # The quadratic term damps the multiplier's oscillation, but it also penalizes a policy for its sampling noise.
-        noise = self._compute_noise(probes)
         signal_to_noise = members.windows.shape[1] * (excess_unit / noise) ** 2 if noise else np.inf
         curvature = np.clip(CURVATURE_FACTOR * signal_to_noise, *CURVATURE_RANGE) * max(self.multiplier, 1.0)
         slopes = np.maximum(self.multiplier + curvature * excess / excess_unit, 0)
@@ -106,6 +97,24 @@ class AugmentedLagrangian:
             distance = min(measurements)[1]
         return parameters + distance * direction
 
+    def _estimate_excess(self, members: EpisodeTotals, probes: EpisodeTotals) -> tuple[Floats, Floats, float]:
+        """Return each member's excess, that of the recent probes, and the standard deviation of one probe's."""
+        recent_probes = EpisodeTotals.concatenate(self._probes)
+        if self._constraint.per_episode:
+            return self._compute_excess(members), self._compute_excess(recent_probes), self._compute_noise(probes)
+        # The gap or the minimum of one short episode is biased, and its noise decides which group it favors. So the
+        # score is differentiated near the probes' pooled totals, in the direction of each member's.
+        interpolated = _interpolate_totals(members, recent_probes).compute_mean()
+        pooled = recent_probes.select_episodes(np.newaxis).compute_mean()
+        rows = EpisodeTotals.concatenate([pooled, interpolated, probes])  # a call's time hardly depends on its rows
+        values = self._compute_excess(rows.select_episodes(np.s_[:, None]))
+        (mean_excess,), interpolated_excess, probe_excess = np.split(values, [1, 1 + len(members.windows)])
+        if np.isnan(mean_excess):
+            excess = self._compute_excess(members)
+        else:
+            excess = mean_excess + (interpolated_excess - mean_excess) / MEMBER_WEIGHT
+        return excess, mean_excess, compute_deviation(probe_excess)
+
     def _compute_noise(self, episodes: EpisodeTotals) -> float:
         """Return the standard deviation of one episode's excess."""
         return compute_deviation(self._compute_excess(episodes.select_episodes(np.s_[:, None])))
@@ -135,4 +144,4 @@ def _subtract_mean(values: Floats) -> Floats:
 def compute_deviation(values: Floats) -> float:
     """Return the standard deviation of the finite `values`, or 0 if they are all equal."""
     defined = values[np.isfinite(values)]
-    return float(defined.std(ddof=1)) if len(np.unique(defined)) > 1 else 0.0
+    return float(defined.std(ddof=1)) if len(defined) and defined.min() < defined.max() else 0.0

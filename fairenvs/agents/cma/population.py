@@ -9,7 +9,7 @@ from fairenvs.agents.base import Agent
 from fairenvs.agents.cma.actions import create_decoder
 from fairenvs.agents.cma.features import Feature
 from fairenvs.agents.cma.policy import Policy
-from fairenvs.agents.cma.sampler import BatchSampler, has_compiled_actor
+from fairenvs.agents.cma.sampler import BatchSampler, Steps, has_compiled_actor
 from fairenvs.agents.goal import EpisodeTotals
 from fairenvs.agents.training import CountedVectorEnv, Training
 from fairenvs.core.arrays import Floats, Ints
@@ -100,19 +100,18 @@ class PopulationPlayer:
         while is_running.any():
             if not (max_steps := self._training.remaining_steps // len(streams)):
                 return None
-            if record is not None:
-                if step % record_interval == 0:
-                    record.append(sampler.flatten_observations(observations))
-                max_steps = min(max_steps, record_interval - step % record_interval)
-            if self._is_compiled and max_steps > 1:
-                observations, step_count, has_ended = sampler.run_compiled_steps(envs, observations, max_steps)
+            if self._is_compiled:
+                steps = sampler.run_compiled_steps(envs, observations, max_steps, is_recorded=record is not None)
             else:
-                actions = sampler.sample_actions(sampler.flatten_observations(observations), infos.get("action_mask"))
+                flattened = sampler.flatten_observations(observations)
+                actions = sampler.sample_actions(flattened, infos.get("action_mask"))
                 observations, _, terminated, truncated, infos = envs.step(actions)
-                step_count, has_ended = 1, terminated | truncated
-            step += step_count
+                steps = Steps(1, flattened[None], observations, terminated | truncated)
+            if record is not None:
+                record += map(np.copy, steps.history[-step % record_interval :: record_interval])
+            observations, step = steps.observations, step + steps.step_count
             # A short episode is followed by another, which is not scored.
-            if len(indices := np.flatnonzero(is_running & has_ended)):
+            if len(indices := np.flatnonzero(is_running & steps.has_ended)):
                 parts.append(self._training.collect_totals(envs, indices))
                 finishing_order += indices.tolist()
                 is_running[indices] = False

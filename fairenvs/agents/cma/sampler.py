@@ -15,6 +15,15 @@ from fairenvs.numerics.jit import compile_kernel, jit_methods
 _NOISE_BLOCK_SIZE = 2**16  # the number of values that are sampled at once, unless one step needs more
 
 
+class Steps(NamedTuple):
+    """Consecutive steps of a vector environment."""
+
+    step_count: int
+    history: Floats  # if they were recorded, the flattened observations before each step
+    observations: Any  # after the last step
+    has_ended: Any  # the mask of the episodes that the last step ended
+
+
 class BatchSampler:
     """Samples the actions of one policy per episode. The policies share their features.
 
@@ -48,21 +57,22 @@ class BatchSampler:
             outputs = np.where(np.transpose(masks), outputs, -np.inf)
         return self._decode_outputs(outputs)
 
-    def run_compiled_steps(self, envs: Any, observations: Any, max_steps: int) -> tuple[Any, int, Any]:
-        """Call `envs.run_actor` with the policies, and return its result. `has_compiled_actor` must hold."""
+    def run_compiled_steps(self, envs: Any, observations: Any, max_steps: int, is_recorded: bool) -> Steps:
+        """Act in `envs.run_actor`, until an episode ends or for at most `max_steps`. `has_compiled_actor` must hold."""
         self._refill_noise()
         observation_space, action_space = self._task.observation_space, self._task.action_space
+        max_steps = min(max_steps, len(self._noise))
         actor = _Actor(
             self._model,
             self._noise,
-            np.empty((len(observations), gym.spaces.flatdim(observation_space))),
+            np.empty((max_steps if is_recorded else 1, len(observations), gym.spaces.flatdim(observation_space))),
             get_bounds(action_space) if isinstance(action_space, gym.spaces.Box) else np.empty((2, 0)),
             isinstance(observation_space, gym.spaces.Discrete),
             isinstance(action_space, gym.spaces.Discrete),
         )
-        observations, step_count, has_ended = envs.run_actor(actor, observations, min(max_steps, len(self._noise)))
+        observations, step_count, has_ended = envs.run_actor(actor, observations, max_steps)
         self._noise = self._noise[step_count:]
-        return observations, step_count, has_ended
+        return Steps(step_count, actor.flattened[:step_count], observations, has_ended)
 
     def _refill_noise(self) -> None:
         """Sample a block of standard Gumbel variables, if none are left."""
@@ -90,13 +100,13 @@ class _Actor(NamedTuple):
 
     model: LinearModel
     noise: Floats  # (step_count, output_count, stream_count)
-    flattened: Floats  # a buffer for the observations
+    flattened: Floats  # a ring buffer for the observations: (step_count or 1, batch_size, observation_size)
     bounds: Floats  # of a `Box` action
     has_discrete_observations: bool
     has_discrete_actions: bool
 
     def write_actions(self, step: int, observations: Any, actions: Any) -> None:
-        flattened, outputs = self.flattened, self.model.outputs
+        flattened, outputs = self.flattened[step % len(self.flattened)], self.model.outputs
         for row in range(len(flattened)):
             for index in range(flattened.shape[1]):
                 if self.has_discrete_observations:
